@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.22)
+project(weft VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "Collective communication for AMD Instinct machines")
+
+option(WEFT_BUILD_TESTS "Build the tests and libhipsim.so" ${PROJECT_IS_TOP_LEVEL})
+option(WEFT_BUILD_PERF "Build the *_perf programs, which need MPI" ${PROJECT_IS_TOP_LEVEL})
+option(WEFT_WERROR "Treat warnings as errors" OFF)
+set(WEFT_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+set(WEFT_GPU_TARGETS "gfx908;gfx90a;gfx942;gfx950" CACHE STRING "GPUs to compile the kernels for; empty for none")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Layers.cmake)
+
+add_subdirectory(src)
+add_subdirectory(topology)
+add_subdirectory(tools)
+if(WEFT_BUILD_PERF)
+  add_subdirectory(perf)
+endif()
+if(WEFT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "topology/topology.h"
+
+namespace weft::topology {
+
+/// What a GPU model has by design. docs/hardware.md gives the sources.
+struct Model {
+  std::string_view name;
+  std::string_view arch;
+  std::array<std::uint32_t, 2> pci_ids;  ///< the device, and its virtual function
+  int compute_units;
+  int xcds;
+  double peak_gb_per_s;    ///< one xGMI link, one direction
+  double usable_gb_per_s;  ///< the same after protocol overhead
+  int mesh_size;           ///< GPUs on its fully connected board; 0 if boards are wired in several ways
+  double pcie_gt_per_s;
+  bool apu;
+};
+
+/// The model of that name, or null.
+const Model* find_model(std::string_view name);
+
+/// Names `gpu` from its PCI device id or, failing that, from its architecture and size, and records any guess.
+void identify(Topology& topology, PhysicalGpu& gpu, std::uint32_t pci_id, int compute_units);
+
+/// The peak rate of one xGMI link of `gpu`, from its model or its architecture, or a default.
+double link_peak_gb_per_s(const PhysicalGpu& gpu);
+
+/// The rate that data can reach on a connection.
+double usable_gb_per_s(const Topology& topology, const XgmiLink& link);
+
+/// A connection of `count` links at the rate of the sender's model.
+XgmiLink rated_link(Topology& topology, int from, int to, int count);
+
+/// A connection whose source reports its total rate and that of one link in MB/s, as KFD does. Either may be 0.
+XgmiLink reported_link(Topology& topology, int from, int to, double one_mb_per_s, double total_mb_per_s);
+
+/// Whether GPUs of this architecture can be split into compute partitions.
+bool can_partition(std::string_view arch);
+
+/// The number of partitions that a physical GPU is configured for, whether or not all are listed.
+int configured_partitions(const Topology& topology, int physical_gpu);
+
+/// "SPX", "DPX", "TPX", "QPX" or "CPX"; empty for GPUs without partitions.
+std::string partition_mode(const Topology& topology, int physical_gpu);
+
+}  // namespace weft::topology

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "topology/topology.h"
+
+namespace weft::topology {
+
+/// The whole graph, PCIe tree included, for Graphviz.
+std::string to_dot(const Topology& topology);
+
+/// How to draw one xGMI connection.
+struct LinkStyle {
+  std::string colour;
+  std::string label;
+};
+
+/// What a picture says on top of the GPUs and their wiring.
+struct Overlay {
+  std::string title;
+  std::vector<std::string> notes;
+  std::vector<LinkStyle> legend;
+  std::function<LinkStyle(const XgmiLink&)> style;
+};
+
+/// A self-contained picture: each hive is a circle of GPUs, with a line for each link.
+std::string to_svg(const Topology& topology, const Overlay& overlay);
+
+/// The same, with links coloured by their rate.
+std::string to_svg(const Topology& topology);
+
+}  // namespace weft::topology
