@@ -18,3 +18,10 @@ function(weft_layer name)
     target_link_libraries(weft_${name} INTERFACE ${arg_USES} ${arg_LINKS})
   endif()
 endfunction()
+
+# Hides every symbol of a shared library that a version script does not list. The library is never unloaded, since its
+# threads may outlive the last call.
+function(weft_export_only target script)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script} LINKER:-z,nodelete)
+  set_target_properties(${target} PROPERTIES LINK_DEPENDS ${script})
+endfunction()

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+
+#include "weft/error.h"
+#include "weft/types.h"
+
+namespace weft {
+
+/// What ranks need to find each other: an address and a secret. One rank creates it and hands the bytes to the others
+/// by any means. It serves one communicator.
+struct UniqueId {
+  std::array<char, 128> bytes;
+
+  /// The creating process must live until all ranks have joined.
+  WEFT_API static UniqueId create();
+};
+
+// Option structs grow at the end. `struct_bytes` tells a later library which members a program knows; leave it alone.
+
+struct CommunicatorOptions {
+  static constexpr int current_device = -1;  ///< this thread's HIP device, if there is one
+  static constexpr int no_device = -2;       ///< host memory only; HIP is not loaded
+
+  std::size_t struct_bytes = sizeof(CommunicatorOptions);
+  int device = current_device;
+};
+
+struct CallOptions {
+  std::size_t struct_bytes = sizeof(CallOptions);
+  void* stream = nullptr;  ///< a `hipStream_t`; unused for calls that run on the CPU
+};
+
+/// One rank of a group of processes or threads that run collectives together.
+///
+/// All ranks must make the same calls in the same order. A call on memory that the GPU can reach is enqueued on its
+/// stream. A call on any other memory runs on the CPU, and is complete when it returns. Buffers need no alignment, and
+/// must either not overlap or be in place as each call describes.
+///
+/// Everything throws Error. After one with the code `invalid_argument` nothing has happened. After a failure between
+/// ranks, every call throws that same error. One thread at a time may use a communicator, but any may call `abort`
+/// and `check`.
+class WEFT_API Communicator {
+ public:
+  /// Returns when all `size` ranks have joined.
+  Communicator(const UniqueId& id, int rank, int size, const CommunicatorOptions& options = {});
+  Communicator(Communicator&& other) noexcept;
+  Communicator& operator=(Communicator&& other) noexcept;
+  /// Waits for this rank's work on the GPU, but not for other ranks.
+  ~Communicator();
+
+  [[nodiscard]] int rank() const;
+  [[nodiscard]] int size() const;
+  /// The HIP device, or `CommunicatorOptions::no_device`.
+  [[nodiscard]] int device() const;
+  /// Whether the GPU's own FP8 types are the FNUZ ones, as on gfx942.
+  [[nodiscard]] bool has_fnuz_float8() const;
+
+  /// Every rank gets the combination of all ranks' `count` elements. In place: `output == input`.
+  void all_reduce(const void* input, void* output, std::size_t count, DataType type, ReduceOp op,
+                  const CallOptions& options = {});
+
+  /// Block j of rank i's input becomes block i of rank j's output. A block is `count` elements. In place: `output ==
+  /// input`.
+  void all_to_all(const void* input, void* output, std::size_t count, DataType type, const CallOptions& options = {});
+
+  /// Rank i's `count` elements become block i of every output. In place: `input` is this rank's block of `output`.
+  void all_gather(const void* input, void* output, std::size_t count, DataType type, const CallOptions& options = {});
+
+  /// Rank i gets the combination of all ranks' blocks i, of `count` elements. In place: `output` is this rank's block
+  /// of `input`.
+  void reduce_scatter(const void* input, void* output, std::size_t count, DataType type, ReduceOp op,
+                      const CallOptions& options = {});
+
+  /// Every rank gets the root's input, which the others may leave null. In place: `output == input`.
+  void broadcast(const void* input, void* output, std::size_t count, DataType type, int root,
+                 const CallOptions& options = {});
+
+  /// The root gets the combination of all inputs; the others may leave `output` null. In place: `output == input`.
+  void reduce(const void* input, void* output, std::size_t count, DataType type, ReduceOp op, int root,
+              const CallOptions& options = {});
+
+  /// Throws the communicator's failure, if it has one. This is how work on a stream reports.
+  void check() const;
+
+  /// Ends this rank's kernels and any call that another thread is blocked in, and returns when that call has.
+  void abort();
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace weft

@@ -1,0 +1,16 @@
+#include "harness.h"
+
+int main(int argc, char** argv) {
+  using namespace weft::perf;
+  return run(
+      {.program = "all_gather_perf",
+       .output_for_each_rank = true,
+       .bus_factor = all_but_own,
+       .origin = [](int, int block, int) { return Origin{block, 0}; },
+       .call = [](const Arguments& a) { return ncclAllGather(a.input, a.output, a.count, a.type, a.comm, a.stream); },
+       .call_mpi =
+           [](const MpiArguments& a) {
+             MPI_Allgather(a.input, a.count, a.type, a.output, a.count, a.type, MPI_COMM_WORLD);
+           }},
+      argc, argv);
+}

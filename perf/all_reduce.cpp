@@ -1,0 +1,15 @@
+#include "harness.h"
+
+int main(int argc, char** argv) {
+  using namespace weft::perf;
+  return run(
+      {.program = "all_reduce_perf",
+       .reduces = true,
+       .bus_factor = [](int ranks) { return 2 * all_but_own(ranks); },
+       .origin = [](int, int, int) { return Origin{Origin::all, 0}; },
+       .call =
+           [](const Arguments& a) { return ncclAllReduce(a.input, a.output, a.count, a.type, a.op, a.comm, a.stream); },
+       .call_mpi =
+           [](const MpiArguments& a) { MPI_Allreduce(a.input, a.output, a.count, a.type, a.op, MPI_COMM_WORLD); }},
+      argc, argv);
+}

@@ -1,0 +1,81 @@
+#include "device.h"
+
+#include <cstdlib>
+
+#include "diag/fail.h"
+#include "os/shared_library.h"
+
+namespace weft::perf {
+namespace {
+
+const hip::Runtime* find_runtime() {
+  const char* library = std::getenv("WEFT_HIP_LIBRARY");
+  return hip::find_runtime(library != nullptr ? library : "");
+}
+
+}  // namespace
+
+Device::Device(int local_rank, std::string memory) : runtime_{find_runtime()}, memory_{std::move(memory)} {
+  if (runtime_ == nullptr) {
+    if (!memory_.empty() && memory_ != "host" && memory_ != "malloc") {
+      fail(ErrorCode::invalid_argument, "-Y {} needs a GPU, and HIP has found none. Use -Y host.", memory_);
+    }
+    memory_ = "malloc";
+    return;
+  }
+  if (memory_.empty()) memory_ = "coarse";
+  number_ = local_rank % runtime_->devices;
+  runtime_->check(runtime_->set_device(number_), "select the GPU");
+  stream_ = hip::create_stream(*runtime_);
+}
+
+hip::Memory Device::allocate(std::size_t bytes) const {
+  bytes = std::max<std::size_t>(bytes, 1);
+  if (memory_ == "host") return hip::allocate_pinned(*runtime_, bytes);
+  if (memory_ == "managed") return hip::allocate_managed(*runtime_, bytes);
+  if (needs_copies())
+    return hip::allocate(*runtime_, bytes, memory_ == "fine" ? hip::malloc_fine_grained : hip::malloc_default);
+  hip::Memory memory{static_cast<std::byte*>(std::malloc(bytes)), [](std::byte* owned) { std::free(owned); }};
+  if (!memory) fail(ErrorCode::system, "cannot allocate {} bytes. Lower -e.", bytes);
+  return memory;
+}
+
+void Device::synchronize() const {
+  if (runs_on_gpu()) runtime_->check(runtime_->stream_synchronize(stream()), "wait for the stream");
+}
+
+void Device::write(std::byte* at, std::size_t bytes, const std::function<void(std::byte*)>& use) {
+  if (needs_copies()) staging_.resize(bytes);
+  use(needs_copies() ? staging_.data() : at);
+  if (needs_copies()) hip::copy(*runtime_, at, staging_.data(), bytes, stream());
+}
+
+void Device::read(const std::byte* at, std::size_t bytes, const std::function<void(const std::byte*)>& use) {
+  if (needs_copies()) {
+    staging_.resize(bytes);
+    hip::copy(*runtime_, staging_.data(), at, bytes, stream());
+  }
+  use(needs_copies() ? staging_.data() : at);
+}
+
+bool Device::has_fnuz_float8() const {
+  return runtime_ != nullptr && runtime_->attribute(hip::attribute_capability_major, number_) == 9 &&
+         runtime_->attribute(hip::attribute_capability_minor, number_) == 4;
+}
+
+std::string Device::name() const {
+  return runs_on_gpu() ? text("device {:2} [{}]", number_, runtime_->pci_bus_id(number_)) : "CPU";
+}
+
+std::string Device::what_runs_where() const {
+  if (!runs_on_gpu())
+    return text("host memory (malloc), run on the CPU{}", runtime_ == nullptr ? "; no GPU was found" : "");
+  const auto library = os::SharedLibrary::find_loaded(runtime_->library);
+  const bool stand_in = library && library->find("hipsimIsStandIn") != nullptr;
+  return text("{} memory, run {}", memory_ == "host" ? "pinned host" : memory_,
+              stand_in
+                  ? "by the GPU kernels on libhipsim, a CPU stand-in for tests: these times say nothing about a GPU"
+                  : "on the GPU through " + runtime_->library);
+}
+
+}  // namespace weft::perf

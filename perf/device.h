@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "hip/runtime.h"
+
+namespace weft::perf {
+
+/// A rank's memory and, if it has one, its GPU.
+class Device {
+ public:
+  /// Selects the GPU for the calling thread. `memory` is the value of -Y, or empty.
+  Device(int local_rank, std::string memory);
+
+  [[nodiscard]] hip::Memory allocate(std::size_t bytes) const;
+  [[nodiscard]] hip::Stream stream() const { return stream_.get(); }
+  void synchronize() const;
+
+  /// Lets `use` write, or read, some bytes of an allocation, through a copy if the CPU cannot reach them.
+  void write(std::byte* at, std::size_t bytes, const std::function<void(std::byte*)>& use);
+  void read(const std::byte* at, std::size_t bytes, const std::function<void(const std::byte*)>& use);
+
+  [[nodiscard]] bool runs_on_gpu() const { return runtime_ != nullptr && memory_ != "malloc"; }
+  [[nodiscard]] bool has_fnuz_float8() const;
+  [[nodiscard]] std::string name() const;
+  /// What memory the buffers are, and what runs the collective.
+  [[nodiscard]] std::string what_runs_where() const;
+
+ private:
+  [[nodiscard]] bool needs_copies() const { return memory_ == "coarse" || memory_ == "fine"; }
+
+  const hip::Runtime* runtime_;
+  int number_ = 0;
+  std::string memory_;
+  hip::Owned<hip::OpaqueStream> stream_;
+  std::vector<std::byte> staging_;
+};
+
+}  // namespace weft::perf

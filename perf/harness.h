@@ -1,0 +1,61 @@
+#pragma once
+
+// The programs here call only RCCL's C interface, so the same binaries measure any library that has it.
+
+#include <mpi.h>
+
+#include <cstddef>
+
+#include "rccl/rccl.h"
+
+namespace weft::perf {
+
+struct Arguments {
+  const void* input;
+  void* output;
+  std::size_t count;  ///< of one block
+  ncclDataType_t type;
+  ncclRedOp_t op;
+  int root;
+  ncclComm_t comm;
+  hipStream_t stream;
+};
+
+struct MpiArguments {
+  const void* input;
+  void* output;
+  int count;
+  MPI_Datatype type;
+  MPI_Op op;
+  int root;
+};
+
+/// Where a block of the output comes from.
+struct Origin {
+  static constexpr int all = -1;     ///< it combines every rank's block
+  static constexpr int nobody = -2;  ///< this rank gets no output
+
+  int rank;
+  int block;
+};
+
+/// What tells one program from the others.
+struct Collective {
+  const char* program;
+  bool reduces = false;
+  bool has_root = false;
+  bool input_for_each_rank = false;  ///< the input has a block for each rank, not just one
+  bool output_for_each_rank = false;
+  double (*bus_factor)(int ranks);
+  Origin (*origin)(int rank, int output_block, int root);
+  ncclResult_t (*call)(const Arguments&);
+  void (*call_mpi)(const MpiArguments&);
+};
+
+inline double all_but_own(int ranks) { return (ranks - 1.0) / ranks; }
+inline double whole(int /*ranks*/) { return 1; }
+
+/// Returns the exit status: 0, 1 for a wrong result, or 2 for an error.
+int run(const Collective& collective, int argc, char** argv) noexcept;
+
+}  // namespace weft::perf

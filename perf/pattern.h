@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "harness.h"
+#include "weft/types.h"
+
+namespace weft::perf {
+
+/// Inputs whose right results are known exactly, in whatever order a library combines them.
+///
+/// Each rank's elements repeat with a prime period. Every block, and every `round`, starts elsewhere in it, so data
+/// that is stale or misplaced shows.
+class Pattern {
+ public:
+  /// `op` is empty for collectives that only copy.
+  Pattern(DataType type, std::optional<ReduceOp> op, int ranks);
+
+  void fill(std::byte* data, std::size_t count, Origin origin, std::uint64_t round);
+  /// The elements that are not what `fill` would write. An average may differ by a few roundings.
+  std::uint64_t count_wrong(const std::byte* data, std::size_t count, Origin origin, std::uint64_t round);
+
+ private:
+  [[nodiscard]] double input(int rank, std::size_t index) const;
+  [[nodiscard]] double result(std::size_t index) const;
+  const std::byte* period_of(Origin origin, std::uint64_t round);
+  [[nodiscard]] bool is_close(const std::byte* found, const std::byte* wanted) const;
+
+  DataType type_;
+  std::optional<ReduceOp> op_;
+  int ranks_;
+  bool is_signed_ = false;
+  bool is_float_ = false;
+  int exact_up_to_ = 0;                            ///< the type holds every whole number up to this
+  std::map<int, std::vector<std::byte>> periods_;  ///< two of them, by rank or Origin::all
+};
+
+}  // namespace weft::perf

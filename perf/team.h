@@ -1,0 +1,35 @@
+#pragma once
+
+#include <barrier>
+#include <string>
+#include <vector>
+
+namespace weft::perf {
+
+/// All ranks of a run: some threads in each MPI process. Every rank must call the collective members; only a process's
+/// first thread talks to MPI.
+class Team {
+ public:
+  explicit Team(int threads);
+
+  [[nodiscard]] int size() const { return processes_ * threads_; }
+  [[nodiscard]] int rank_of(int thread) const { return process_ * threads_ + thread; }
+  /// The rank's number among those of its host.
+  [[nodiscard]] int local_rank_of(int thread) const { return local_process_ * threads_ + thread; }
+
+  void barrier(int thread);
+  /// Every rank's bytes, which must be equally many, in rank order.
+  std::vector<std::string> all_gather(int thread, const std::string& bytes);
+  std::vector<double> all_gather(int thread, double value);
+
+ private:
+  int threads_;
+  int process_ = 0;
+  int processes_ = 1;
+  int local_process_ = 0;
+  std::barrier<> meeting_;
+  std::vector<std::string> offered_;
+  std::string gathered_;
+};
+
+}  // namespace weft::perf

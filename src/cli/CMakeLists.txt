@@ -1,0 +1,1 @@
+weft_layer(cli SOURCES command_line.cpp USES diag LINKS CLI11::CLI11)

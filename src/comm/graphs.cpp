@@ -1,0 +1,154 @@
+#include "comm/graphs.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "topology/discovery/host.h"
+#include "topology/discovery/visibility.h"
+#include "topology/formats/json.h"
+#include "topology/load.h"
+#include "topology/models.h"
+#include "topology/views/text_report.h"
+
+namespace weft::comm {
+namespace {
+
+using topology::Topology;
+
+struct HostDescription {
+  Topology topology;
+  std::vector<int> gpus;  ///< of each seat
+  std::vector<plan::DeadLink> dead_links;
+
+  /// Without what only tells hosts apart, so that those that are alike give the same bytes.
+  [[nodiscard]] std::string serialize() const {
+    Topology plain = topology;
+    plain.assumptions.clear();
+    for (topology::Gpu& gpu : plain.gpus) gpu = {gpu.physical, gpu.partition, gpu.compute_units, gpu.xcds};
+    Strings fields{topology::to_json(plain), ""};
+    for (const auto& [a, b] : dead_links) fields[1] += text("{}-{},", a, b);
+    for (const int gpu : gpus) fields.push_back(transport::to_bytes(gpu));
+    return pack(fields);
+  }
+
+  static HostDescription deserialize(std::string_view bytes) {
+    const Strings fields = unpack(bytes);
+    HostDescription host{
+        topology::parse("another rank's topology", fields.at(0)), {}, plan::parse_dead_links(fields.at(1))};
+    for (std::size_t i = 2; i < fields.size(); ++i) host.gpus.push_back(transport::from_bytes<int>(fields[i]));
+    return host;
+  }
+};
+
+HostDescription pretended_host(const Settings& settings, std::size_t seats) {
+  HostDescription host{topology::load(settings.topology), std::vector<int>(seats)};
+  if (seats > host.topology.gpus.size()) {
+    fail(ErrorCode::invalid_argument, "WEFT_TOPO={} has {} GPUs, but this host has {} ranks.",
+         printable(settings.topology, 400), host.topology.gpus.size(), seats);
+  }
+  std::iota(host.gpus.begin(), host.gpus.end(), 0);
+  return host;
+}
+
+/// For GPUs that the system does not describe: all of them, joined to each other.
+HostDescription assumed_mesh(const Roster& roster, const std::vector<int>& ranks) {
+  HostDescription host;
+  std::map<std::optional<topology::PciAddress>, int> numbers;
+  for (const int rank : ranks) {
+    const auto [entry, is_new] = numbers.try_emplace(roster.members[rank].address, host.topology.gpu_count());
+    const int gpu = entry->second;
+    host.gpus.push_back(gpu);
+    if (!is_new) continue;
+    host.topology.gpus.push_back({gpu});
+    host.topology.physical.emplace_back();
+    for (int other = 0; other < gpu; ++other) {
+      host.topology.xgmi.push_back(topology::rated_link(host.topology, gpu, other, 1));
+      host.topology.xgmi.push_back(topology::rated_link(host.topology, other, gpu, 1));
+    }
+  }
+  host.topology.finish();
+  return host;
+}
+
+HostDescription real_host(const Settings& settings, const Roster& roster, const std::vector<int>& ranks,
+                          const topology::KfdNodes& nodes) {
+  HostDescription host{settings.topology_file.empty() ? topology::discover(nodes)
+                                                      : topology::load(settings.topology_file)};
+  for (const int rank : ranks) {
+    const auto& address = roster.members[rank].address;
+    const auto gpu = address ? topology::gpu_at(host.topology, *address) : std::nullopt;
+    if (!gpu) {
+      log(host.topology.gpus.empty() ? LogLevel::info : LogLevel::warning,
+          text("the GPU of {} is not in this host's topology, so plans assume that all GPUs are linked directly.",
+               roster.members[rank].name));
+      return assumed_mesh(roster, ranks);
+    }
+    host.gpus.push_back(*gpu);
+  }
+  return host;
+}
+
+/// Under Slurm or Kubernetes a rank may be able to read only its own GPU, so those with a partial view pool theirs.
+topology::KfdNodes pool_kfd_nodes(Bootstrap& bootstrap, const std::vector<int>& neighbours, bool wanted) {
+  topology::KfdNodes nodes;
+  const Strings views = bootstrap.all_gather([&] {
+    if (wanted) nodes = topology::visible_kfd_nodes();
+    return std::ranges::all_of(nodes, [](const auto& entry) { return entry.second.readable(); })
+               ? ""
+               : topology::serialize(nodes);
+  });
+  for (const int rank : neighbours) topology::merge(nodes, topology::deserialize_kfd_nodes(views[rank]));
+  return nodes;
+}
+
+}  // namespace
+
+plan::RankGraph cpu_graph(const Roster& roster) {
+  std::map<std::size_t, std::shared_ptr<const plan::Fabric>> fabrics;
+  std::vector<plan::RankGraph::Host> hosts;
+  for (const std::vector<int>& ranks : roster.hosts) {
+    auto& fabric = fabrics[ranks.size()];
+    if (!fabric) fabric = std::make_shared<plan::Fabric>(static_cast<int>(ranks.size()));
+    hosts.push_back({fabric, ranks});
+  }
+  return plan::RankGraph{std::move(hosts)};
+}
+
+GpuGraph gather_gpu_graph(Bootstrap& bootstrap, const Roster& roster, const Settings& settings) {
+  const int rank = bootstrap.rank();
+  const std::vector<int>& neighbours = roster.neighbours_of(rank);
+  const bool pretends = !settings.topology.empty();
+  const topology::KfdNodes nodes = pool_kfd_nodes(bootstrap, neighbours, !pretends && settings.topology_file.empty());
+
+  // Digests go round first, so that of a thousand hosts that are alike only one sends its description.
+  std::string own;
+  const Strings digests = bootstrap.all_gather([&] {
+    if (rank != neighbours.front()) return std::string{};
+    HostDescription host =
+        pretends ? pretended_host(settings, neighbours.size()) : real_host(settings, roster, neighbours, nodes);
+    host.dead_links = settings.dead_links;
+    own = host.serialize();
+    return transport::to_bytes(digest(own));
+  });
+  const auto first_like = [&](int other) { return std::ranges::find(digests, digests[other]) - digests.begin(); };
+  const Strings descriptions = bootstrap.all_gather([&] { return first_like(rank) == rank ? own : ""; });
+
+  std::map<std::string, std::shared_ptr<const plan::Fabric>> fabrics;
+  std::vector<plan::RankGraph::Host> hosts;
+  int compute_units = INT32_MAX;
+  std::string summary;
+  for (const std::vector<int>& ranks : roster.hosts) {
+    auto& fabric = fabrics[digests[ranks.front()]];
+    if (!fabric) {
+      const HostDescription host = HostDescription::deserialize(descriptions[ranks.front()]);
+      fabric = std::make_shared<plan::Fabric>(host.topology, host.gpus, host.dead_links);
+      for (const int gpu : host.gpus) compute_units = std::min(compute_units, host.topology.gpus[gpu].compute_units);
+      if (digests[ranks.front()] == digests[neighbours.front()]) summary = topology::summary(host.topology);
+    }
+    hosts.push_back({fabric, ranks});
+  }
+  return {plan::RankGraph{std::move(hosts)}, compute_units, summary};
+}
+
+}  // namespace weft::comm

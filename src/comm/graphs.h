@@ -1,0 +1,21 @@
+#pragma once
+
+#include "comm/roster.h"
+#include "plan/rank_graph.h"
+
+namespace weft::comm {
+
+/// The ranks as CPUs that share memory within each host.
+plan::RankGraph cpu_graph(const Roster& roster);
+
+struct GpuGraph {
+  plan::RankGraph graph;
+  int compute_units;    ///< of the smallest GPU in use, as the topologies give it; 0 if they do not
+  std::string summary;  ///< of this rank's host
+};
+
+/// The ranks on their GPUs, real or from WEFT_TOPO. One rank describes each host, and all plan from the descriptions,
+/// so they agree whatever each of them can see.
+GpuGraph gather_gpu_graph(Bootstrap& bootstrap, const Roster& roster, const Settings& settings);
+
+}  // namespace weft::comm

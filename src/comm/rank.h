@@ -1,0 +1,64 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "comm/calls.h"
+#include "comm/monitor.h"
+#include "comm/roster.h"
+#include "gpu/executor.h"
+#include "host/executor.h"
+#include "plan/planner.h"
+
+namespace weft::comm {
+
+/// One rank of a communicator: it wires planners, executors and transports together, and sends each call to the CPU or
+/// the GPU.
+class Rank {
+ public:
+  Rank(const UniqueId& id, int rank, int size, int device_option, const Settings& settings);
+  Rank(const Rank&) = delete;
+  Rank& operator=(const Rank&) = delete;
+  ~Rank();
+
+  [[nodiscard]] int rank() const { return rank_; }
+  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] const std::optional<Device>& device() const { return device_; }
+
+  void run(const Arguments& arguments);
+  void check();
+  void abort();
+
+  /// The bytes that finished calls have sent to each rank, padding included.
+  [[nodiscard]] std::vector<std::uint64_t> bytes_sent();
+
+ private:
+  void share_memory(Bootstrap& bootstrap, const Roster& roster, const plan::Engine& engine);
+  void start_cpu(Bootstrap& bootstrap, const Roster& roster, const Settings& settings);
+  void start_gpu(Bootstrap& bootstrap, const Roster& roster, const plan::Engine& engine);
+  void patrol();
+
+  /// Also turns the call's pointers into those that the GPU knows.
+  [[nodiscard]] bool runs_on_gpu(plan::Call& call) const;
+  const plan::Plan& plan_for(plan::Planner& planner, const plan::Call& call);
+
+  int rank_;
+  int size_;
+  std::optional<Device> device_;
+  std::vector<int> neighbours_;  ///< the ranks of this host, by seat
+  std::string why_no_gpu_;
+  std::atomic<bool> in_call_{false};
+  std::atomic<bool> aborted_{false};
+
+  // Later members use earlier ones.
+  std::unique_ptr<transport::Health> health_;
+  std::unique_ptr<transport::SharedHost> shared_;
+  std::unique_ptr<transport::Links> links_;
+  std::unique_ptr<plan::Planner> cpu_planner_;
+  std::unique_ptr<plan::Planner> gpu_planner_;
+  std::unique_ptr<host::Executor> cpu_;
+  std::unique_ptr<gpu::Executor> gpu_;
+  std::unique_ptr<Monitor> monitor_;
+};
+
+}  // namespace weft::comm

@@ -1,0 +1,118 @@
+#include "comm/roster.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+
+#include "topology/discovery/sysfs.h"
+
+namespace weft::comm {
+namespace {
+
+/// A rank's introduction is these strings, then its settings.
+enum Field : std::uint8_t { name_field, host_field, units_field, address_field, pretends_field, first_setting };
+
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return printable(name.data());
+}
+
+/// Ranks can share memory if they run under one kernel and can reach each other's abstract sockets, over which the
+/// memory is passed. Host names prove neither.
+std::string host_key(const Settings& settings) {
+  struct stat network{};
+  stat("/proc/thread-self/ns/net", &network);
+  const std::string boot = topology::read_attribute("/proc/sys/kernel/random/boot_id");
+  return text("{} {} {}", boot.empty() ? host_name() : boot, network.st_ino, settings.host_id);
+}
+
+void check_agreement(const Roster& roster, const std::vector<Strings>& introductions) {
+  const auto table = setting_table();
+  for (int rank = 0; rank < std::ssize(introductions); ++rank) {
+    for (std::size_t row = 0; row < table.size(); ++row) {
+      const int first = table[row].agreed_within == Setting::Scope::job ? 0 : roster.neighbours_of(rank).front();
+      const std::string& own = introductions[rank][first_setting + row];
+      const std::string& other = introductions[first][first_setting + row];
+      if (own == other) continue;
+      fail(ErrorCode::invalid_usage, "{} is '{}' on {} but '{}' on {}. They must agree.", table[row].name,
+           printable(other), roster.members[first].name, printable(own), roster.members[rank].name);
+    }
+    if (roster.members[rank].pretends != roster.members[0].pretends) {
+      fail(ErrorCode::invalid_usage, "WEFT_TOPO is set on only one of {} and {}. Set it on all ranks or none.",
+           roster.members[0].name, roster.members[rank].name);
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<Device> Device::find(int option, const Settings& settings) {
+  if (option == CommunicatorOptions::no_device) return std::nullopt;
+  const hip::Runtime* runtime = hip::find_runtime(settings.hip_library);
+  int number = option;
+  if (option == CommunicatorOptions::current_device) {
+    if (runtime == nullptr) return std::nullopt;
+    runtime->check(runtime->get_device(&number), "ask for the current GPU");
+  }
+  if (runtime == nullptr || number < 0 || number >= runtime->devices) {
+    fail(ErrorCode::invalid_argument, "there is no HIP device {}: this process sees {}.", number,
+         runtime == nullptr ? 0 : runtime->devices);
+  }
+  const auto ask = [&](int attribute) { return runtime->attribute(attribute, number); };
+  return Device{runtime,
+                number,
+                std::max(ask(hip::attribute_compute_units), 1),
+                topology::PciAddress::parse(runtime->pci_bus_id(number)),
+                ask(hip::attribute_capability_major) == 9 && ask(hip::attribute_capability_minor) == 4,
+                ask(hip::attribute_integrated) != 0 && ask(hip::attribute_pageable_memory_access) != 0};
+}
+
+Roster Roster::gather(Bootstrap& bootstrap, const Settings& settings,
+                      const std::function<std::optional<Device>()>& find_device) {
+  const Strings packed = bootstrap.all_gather([&] {
+    const std::optional<Device> device = find_device();
+    Strings own{text("rank {} ({}, pid {})", bootstrap.rank(), host_name(), getpid()), host_key(settings),
+                transport::to_bytes(device ? device->compute_units : 0),
+                device && device->address ? device->address->str() : "", settings.topology.empty() ? "" : "yes"};
+    own.insert(own.end(), settings.spellings.begin(), settings.spellings.end());
+    return pack(own);
+  });
+
+  Roster roster;
+  std::vector<Strings> introductions;
+  std::map<std::string, int> host_numbers;
+  for (int rank = 0; rank < bootstrap.size(); ++rank) {
+    const Strings& fields = introductions.emplace_back(unpack(packed[rank]));
+    if (fields.size() != first_setting + setting_table().size()) {
+      fail(ErrorCode::invalid_usage, "rank {} runs another version of Weft than rank {}.", rank, bootstrap.rank());
+    }
+    const auto [entry, is_new] = host_numbers.try_emplace(fields[host_field], static_cast<int>(roster.hosts.size()));
+    if (is_new) roster.hosts.emplace_back();
+    std::vector<int>& neighbours = roster.hosts[entry->second];
+    roster.members.push_back({fields[name_field], entry->second, static_cast<int>(neighbours.size()),
+                              transport::from_bytes<int>(fields[units_field]),
+                              topology::PciAddress::parse(fields[address_field]), !fields[pretends_field].empty()});
+    neighbours.push_back(rank);
+  }
+  if (roster.most_seats() > plan::max_ranks_per_host) {
+    fail(ErrorCode::invalid_usage, "a host has {} ranks, and the limit is {}.", roster.most_seats(),
+         plan::max_ranks_per_host);
+  }
+  check_agreement(roster, introductions);
+  return roster;
+}
+
+std::vector<int> Roster::seats_beside(int rank) const {
+  std::vector<int> seats(members.size(), -1);
+  for (const int neighbour : neighbours_of(rank)) seats[neighbour] = members[neighbour].seat;
+  return seats;
+}
+
+int Roster::most_seats() const {
+  return static_cast<int>(std::ranges::max_element(hosts, {}, &std::vector<int>::size)->size());
+}
+
+}  // namespace weft::comm

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <optional>
+
+#include "comm/bootstrap.h"
+#include "hip/runtime.h"
+#include "topology/pci.h"
+
+namespace weft::comm {
+
+/// A rank's GPU.
+struct Device {
+  const hip::Runtime* runtime;
+  int number;
+  int compute_units;
+  std::optional<topology::PciAddress> address;
+  bool fnuz;
+  bool reaches_all_memory;  ///< an APU that can use ordinary `malloc` memory
+
+  /// The GPU that the option names, or nothing for a rank without one.
+  static std::optional<Device> find(int option, const Settings& settings);
+};
+
+/// Who the ranks are, and which of them share a host. The same on all ranks.
+struct Roster {
+  struct Member {
+    std::string name;  ///< "rank 3 (node7, pid 4182)"
+    int host;
+    int seat;
+    int compute_units;  ///< 0 without a GPU
+    std::optional<topology::PciAddress> address;
+    bool pretends;  ///< WEFT_TOPO is set
+  };
+  std::vector<Member> members;
+  std::vector<std::vector<int>> hosts;  ///< the ranks of each, ascending
+
+  /// Introduces the ranks to each other, and checks that their settings agree where they must.
+  static Roster gather(Bootstrap& bootstrap, const Settings& settings,
+                       const std::function<std::optional<Device>()>& find_device);
+
+  [[nodiscard]] const std::vector<int>& neighbours_of(int rank) const { return hosts[members[rank].host]; }
+  /// The seat of each rank that shares `rank`'s host, and -1 for the others.
+  [[nodiscard]] std::vector<int> seats_beside(int rank) const;
+  [[nodiscard]] int most_seats() const;
+};
+
+}  // namespace weft::comm

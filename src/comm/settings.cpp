@@ -1,0 +1,133 @@
+#include "comm/settings.h"
+
+#include <sys/socket.h>
+
+#include <charconv>
+#include <cstdlib>
+
+#include "diag/fail.h"
+#include "topology/formats/source_text.h"
+
+namespace weft::comm {
+namespace {
+
+using Scope = Setting::Scope;
+
+template <typename Value>
+Value one_of(std::string_view value, std::initializer_list<std::pair<std::string_view, Value>> choices) {
+  std::vector<std::string_view> names;
+  for (const auto& [name, meaning] : choices) {
+    if (topology::lower_case(name) == topology::lower_case(topology::trim(value))) return meaning;
+    names.push_back(name);
+  }
+  fail(ErrorCode::invalid_argument, "it must be one of {}.", joined(names));
+}
+
+bool flag(std::string_view value) { return one_of<bool>(value, {{"0", false}, {"1", true}}); }
+
+std::optional<std::chrono::duration<double>> seconds(std::string_view value) {
+  value = topology::trim(value);
+  if (value.empty()) return std::nullopt;
+  double amount = 0;
+  const auto result = std::from_chars(value.data(), value.data() + value.size(), amount);
+  if (result.ptr != value.data() + value.size() || !(amount > 0 && amount <= 1e8)) {
+    fail(ErrorCode::invalid_argument, "it must be a number of seconds above 0 and up to 100000000.");
+  }
+  return std::chrono::duration<double>{amount};
+}
+
+template <std::string Settings::* member>
+void as_text(std::string_view value, Settings& into) {
+  into.*member = value;
+}
+
+constexpr std::array table{
+    Setting{"WEFT_TOPO", "preset, file or folder", "", Scope::rank,
+            "Plan for this machine instead of the real one. A host's r-th rank plans as GPU r, on the CPU too.",
+            as_text<&Settings::topology>},
+    Setting{
+        "WEFT_ALGO", "list", "auto", Scope::job,
+        "The algorithms to choose from: direct, one-shot, two-shot, ring, tree, packed, relay. Where none of them can "
+        "run a collective, all are considered.",
+        [](std::string_view value, Settings& into) { into.algorithms = plan::parse_algorithms(value); }},
+    Setting{"WEFT_LINK_DOWN", "list", "", Scope::host,
+            "xGMI links to plan around, by topo_dump's GPU numbers, as in 0-1,2-3.",
+            [](std::string_view value, Settings& into) { into.dead_links = plan::parse_dead_links(value); }},
+    Setting{"WEFT_TIMEOUT", "seconds", "", Scope::rank,
+            "How long start-up, or a call on the CPU, may wait for another rank. Unset: 30 minutes for start-up, and "
+            "no limit for calls.",
+            [](std::string_view value, Settings& into) { into.timeout = seconds(value); }},
+    Setting{"WEFT_SINGLE_COPY", "0 or 1", "1", Scope::rank,
+            "Let CPU ranks read each other's inputs with process_vm_readv, where that is allowed and faster.",
+            [](std::string_view value, Settings& into) { into.single_copy = flag(value); }},
+    Setting{"WEFT_HIP_LIBRARY", "path", "", Scope::rank,
+            "The HIP runtime to load. Unset: the one that the process has, or else the system's.",
+            as_text<&Settings::hip_library>},
+    Setting{"WEFT_SECRET", "text", "", Scope::rank,
+            "With NCCL_COMM_ID, what a rank must know to join. Give all ranks the same long, random text.",
+            as_text<&Settings::secret>},
+    Setting{"NCCL_COMM_ID", "host:port", "", Scope::rank,
+            "Where rank 0 listens, for jobs that pass no unique id around.", as_text<&Settings::rendezvous_address>},
+    Setting{"NCCL_DEBUG", "level", "WARN", Scope::rank,
+            "NONE is silent. INFO and TRACE also show the graph, each plan, and the bytes sent to each rank.",
+            [](std::string_view value, Settings& into) {
+              into.log_level = one_of<LogLevel>(value, {{"NONE", LogLevel::none},
+                                                        {"VERSION", LogLevel::warning},
+                                                        {"ERROR", LogLevel::warning},
+                                                        {"WARN", LogLevel::warning},
+                                                        {"INFO", LogLevel::info},
+                                                        {"ABORT", LogLevel::info},
+                                                        {"TRACE", LogLevel::info}});
+            }},
+    Setting{"NCCL_HOSTID", "text", "", Scope::rank, "Ranks with different values count as being on different hosts.",
+            as_text<&Settings::host_id>},
+    Setting{"NCCL_SOCKET_IFNAME", "list", "", Scope::rank,
+            "Prefixes of the network interfaces to use. A leading = means whole names, and ^ or ^= those to avoid.",
+            as_text<&Settings::interfaces>},
+    Setting{"NCCL_SOCKET_FAMILY", "AF_INET or AF_INET6", "", Scope::rank,
+            "Use only IPv4, or only IPv6. Unset: IPv4 where the interface has it.",
+            [](std::string_view value, Settings& into) {
+              into.address_family =
+                  value.empty() ? AF_UNSPEC : one_of<int>(value, {{"AF_INET", AF_INET}, {"AF_INET6", AF_INET6}});
+            }},
+    Setting{"NCCL_TOPO_FILE", "file", "", Scope::rank,
+            "Read this host's graph from a file instead of discovering it. GPUs are matched by PCI address.",
+            as_text<&Settings::topology_file>},
+};
+
+}  // namespace
+
+std::span<const Setting> setting_table() { return table; }
+
+Settings Settings::from_environment() {
+  Settings settings;
+  for (const Setting& setting : table) {
+    const char* given = std::getenv(std::string{setting.name}.c_str());
+    const std::string_view value = given != nullptr && *given != '\0' ? given : setting.fallback;
+    try {
+      setting.parse(value, settings);
+    } catch (const Error& error) {
+      fail(error.code(), "{}='{}' is not valid: {}", setting.name, printable(value), error.what());
+    }
+    settings.spellings.push_back(setting.agreed_within == Scope::rank ? "" : topology::lower_case(value));
+  }
+  return settings;
+}
+
+std::chrono::steady_clock::time_point Settings::start_up_deadline() const {
+  using Clock = std::chrono::steady_clock;
+  return Clock::now() + std::chrono::duration_cast<Clock::duration>(timeout.value_or(std::chrono::minutes{30}));
+}
+
+std::string describe_settings() {
+  constexpr std::array<std::string_view, 3> agreement{"", " All ranks of a host must agree.", " All ranks must agree."};
+  std::string out = "| Variable | Value | Default | Meaning |\n|---|---|---|---|\n";
+  for (const Setting& setting : table) {
+    out += text("| `{}` | {} | {} | {}{} |\n", setting.name, setting.type,
+                setting.fallback.empty() ? "unset" : setting.fallback, setting.help,
+                agreement[static_cast<int>(setting.agreed_within)]);
+  }
+  return out;
+}
+
+}  // namespace weft::comm

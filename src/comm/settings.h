@@ -1,0 +1,55 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "diag/log.h"
+#include "plan/algorithms/algorithm.h"
+
+namespace weft::comm {
+
+/// What the environment asks for. `setting_table` describes each member.
+struct Settings {
+  std::string topology;
+  std::string topology_file;
+  std::vector<const plan::Algorithm*> algorithms;
+  std::vector<plan::DeadLink> dead_links;
+  std::optional<std::chrono::duration<double>> timeout;
+  bool single_copy = false;
+  std::string hip_library;
+  std::string secret;
+  LogLevel log_level = LogLevel::warning;
+  std::string interfaces;
+  int address_family = 0;
+  std::string host_id;
+  std::string rendezvous_address;
+
+  /// The text of each setting in the table's order, for comparing between ranks.
+  std::vector<std::string> spellings;
+
+  /// A variable that is empty counts as unset. Throws for a bad value, naming the variable.
+  static Settings from_environment();
+
+  [[nodiscard]] std::chrono::steady_clock::time_point start_up_deadline() const;
+};
+
+struct Setting {
+  enum class Scope : std::uint8_t { rank, host, job };
+
+  std::string_view name;
+  std::string_view type;
+  std::string_view fallback;
+  Scope agreed_within;  ///< ranks that share this must have the same value
+  std::string_view help;
+  void (*parse)(std::string_view value, Settings& into);
+};
+
+std::span<const Setting> setting_table();
+
+/// The table in Markdown, as in docs/settings.md.
+std::string describe_settings();
+
+}  // namespace weft::comm

@@ -1,0 +1,41 @@
+#include "gpu/code_object.h"
+
+#include <map>
+#include <mutex>
+
+#include "diag/fail.h"
+#include "gpu/kernels/launch.h"
+
+#ifdef WEFT_BUNDLE
+asm(".pushsection .rodata\n"
+    ".balign 4096\n"
+    ".hidden weft_kernel_bundle\n"
+    ".globl weft_kernel_bundle\n"
+    "weft_kernel_bundle:\n"
+    ".incbin \"" WEFT_BUNDLE
+    "\"\n"
+    ".popsection\n");
+extern "C" const char weft_kernel_bundle[];
+#else
+constexpr const char* weft_kernel_bundle = nullptr;
+#endif
+
+namespace weft::gpu {
+
+hip::Function load_kernel(const hip::Runtime& runtime, int device) {
+  static std::mutex mutex;
+  static std::map<std::pair<const hip::Runtime*, int>, hip::Function> loaded;
+  const std::scoped_lock lock{mutex};
+  hip::Function& kernel = loaded[{&runtime, device}];
+  if (kernel != nullptr) return kernel;
+  const void* bundle = weft_kernel_bundle;
+  if (bundle == nullptr)
+    fail(ErrorCode::device, "this Weft was built without GPU kernels. Rebuild it with WEFT_GPU_TARGETS set.");
+  hip::Module module = nullptr;
+  runtime.check(runtime.module_load_data(&module, bundle),
+                "load the kernels; is this GPU's architecture among WEFT_GPU_TARGETS?");
+  runtime.check(runtime.module_get_function(&kernel, module, kernel_name), "find the kernel");
+  return kernel;
+}
+
+}  // namespace weft::gpu

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <vector>
+
+#include "gpu/program.h"
+#include "gpu/windows.h"
+#include "plan/call.h"
+#include "transport/health.h"
+
+namespace weft::gpu {
+
+/// Runs schedules on one GPU, in stream order. It knows no algorithm.
+class Executor {
+ public:
+  /// `seat_of` gives the seat of each rank on this host, and -1 for the others.
+  Executor(const hip::Runtime& runtime, int device, const plan::Engine& engine, std::vector<int> seat_of,
+           transport::Health& health);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor();
+
+  [[nodiscard]] const WindowHandle& handle() const { return windows_->handle(); }
+  /// Maps the windows of another rank of this host.
+  void connect(plan::Rank rank, const WindowHandle& handle);
+
+  /// Enqueues the call and returns. Calls run in the order in which they were made, whatever their streams.
+  void launch(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call,
+              hip::Stream stream);
+  /// Waits for all that was launched.
+  void drain();
+
+  /// The bytes sent to each rank by the kernels that have finished.
+  [[nodiscard]] std::vector<std::uint64_t> bytes_sent();
+
+  // Any thread may call these.
+  void stop_kernels();
+  void mark_gone(plan::Rank rank);
+  /// Passes what a kernel has reported on to the communicator's health.
+  void collect_fault();
+
+ private:
+  [[nodiscard]] Status& status() const { return *reinterpret_cast<Status*>(pinned_.get()); }
+  [[nodiscard]] std::uint32_t& gone(plan::Rank rank) const {
+    return reinterpret_cast<std::uint32_t*>(pinned_.get() + sizeof(Status))[rank];
+  }
+  [[nodiscard]] Counters* counters_for(plan::Rank rank) const;
+  Connection connection_to(plan::Rank rank);
+
+  const hip::Runtime& runtime_;
+  int device_;
+  plan::Engine engine_;
+  std::vector<int> seat_of_;
+  transport::Health& health_;
+  hip::Function kernel_ = nullptr;
+  hip::Owned<hip::OpaqueStream> own_stream_;
+  hip::Owned<hip::OpaqueEvent> last_launch_;
+  hip::Memory pinned_;  ///< the Status, then a flag for each rank that has left
+  hip::Memory state_;   ///< the next lane to take, then each rank's Counters
+  std::unique_ptr<Windows> windows_;
+  std::unique_ptr<ProgramStore> programs_;
+  bool launched_ = false;
+};
+
+}  // namespace weft::gpu

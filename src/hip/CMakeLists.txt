@@ -1,0 +1,1 @@
+weft_layer(hip SOURCES runtime.cpp USES diag os)

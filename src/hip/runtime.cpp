@@ -1,0 +1,148 @@
+#include "hip/runtime.h"
+
+#include <unistd.h>
+
+#include <map>
+#include <mutex>
+
+#include "diag/fail.h"
+#include "os/shared_library.h"
+
+namespace weft::hip {
+namespace {
+
+std::optional<os::SharedLibrary> find_library(const std::string& library) {
+  if (!library.empty()) {
+    std::string why_not;
+    auto loaded = os::SharedLibrary::load(library, &why_not);
+    if (!loaded) fail(ErrorCode::invalid_argument, "cannot load WEFT_HIP_LIBRARY: {}.", why_not);
+    return loaded;
+  }
+  constexpr std::array names{"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"};
+  for (const char* name : names) {
+    if (auto loaded = os::SharedLibrary::find_loaded(name)) return loaded;
+  }
+  // Loading HIP takes long, and is of no use without the driver.
+  if (access("/dev/kfd", F_OK) != 0) return std::nullopt;
+  for (const char* folder : {"", "/opt/rocm/lib/"}) {
+    for (const char* name : names) {
+      if (auto loaded = os::SharedLibrary::load(std::string{folder} + name)) return loaded;
+    }
+  }
+  return std::nullopt;
+}
+
+Runtime bind(const os::SharedLibrary& library) {
+  Runtime runtime;
+#define WEFT_HIP_BIND(member, symbol, parameters) library.bind(runtime.member, #symbol);
+  WEFT_HIP_FUNCTIONS(WEFT_HIP_BIND)
+#undef WEFT_HIP_BIND
+  library.bind(runtime.get_error_string, "hipGetErrorString");
+  runtime.library = library.name();
+  if (!runtime.tolerate(runtime.get_device_count(&runtime.devices))) runtime.devices = 0;
+  if (runtime.devices == 0) return runtime;
+  runtime.check(runtime.runtime_get_version(&runtime.version), "ask for HIP's version");
+  if (runtime.version < 60'000'000) {
+    fail(ErrorCode::device, "{} is HIP {}, and Weft needs ROCm 6 or later.", runtime.library,
+         runtime.version / 10'000'000);
+  }
+  return runtime;
+}
+
+template <typename T, typename Handle>
+Owned<T> own(const Runtime& runtime, Handle handle, Status (*destroy)(Handle)) {
+  return {static_cast<T*>(handle),
+          [&runtime, destroy](T* owned) { static_cast<void>(runtime.tolerate(destroy(owned))); }};
+}
+
+}  // namespace
+
+void Runtime::check(Status status, std::string_view action) const {
+  if (!tolerate(status))
+    fail(ErrorCode::device, "cannot {}: {} (HIP error {}).", action, get_error_string(status), status);
+}
+
+bool Runtime::tolerate(Status status) const {
+  if (status != success) get_last_error();
+  return status == success;
+}
+
+int Runtime::attribute(int which, int device) const {
+  int value = 0;
+  check(device_get_attribute(&value, which, device), "ask for a property of the GPU");
+  return value;
+}
+
+std::string Runtime::pci_bus_id(int device) const {
+  std::array<char, 32> id{};
+  check(device_get_pci_bus_id(id.data(), id.size(), device), "ask for the GPU's PCI address");
+  return id.data();
+}
+
+const Runtime* find_runtime(const std::string& library) {
+  static std::mutex mutex;
+  // Never destroyed, since a communicator may outlive static destructors.
+  static auto* runtimes = new std::map<std::string, Runtime>;
+  const std::scoped_lock lock{mutex};
+  auto known = runtimes->find(library);
+  if (known == runtimes->end()) {
+    const auto found = find_library(library);
+    if (!found) return nullptr;
+    known = runtimes->emplace(library, bind(*found)).first;
+  }
+  return known->second.devices > 0 ? &known->second : nullptr;
+}
+
+DeviceScope::DeviceScope(const Runtime& runtime, int device) : runtime_{runtime}, device_{device} {
+  runtime.check(runtime.get_device(&previous_), "ask for the current GPU");
+  if (previous_ != device) runtime.check(runtime.set_device(device), "select the GPU");
+}
+
+DeviceScope::~DeviceScope() {
+  if (previous_ != device_) runtime_.set_device(previous_);
+}
+
+Memory allocate(const Runtime& runtime, std::size_t bytes, unsigned flags) {
+  void* memory = nullptr;
+  runtime.check(runtime.malloc_with_flags(&memory, bytes, flags), text("allocate {} bytes of GPU memory", bytes));
+  return own<std::byte>(runtime, memory, runtime.free);
+}
+
+Memory allocate_managed(const Runtime& runtime, std::size_t bytes) {
+  void* memory = nullptr;
+  runtime.check(runtime.malloc_managed(&memory, bytes, managed_attach_global),
+                text("allocate {} bytes of managed memory", bytes));
+  return own<std::byte>(runtime, memory, runtime.free);
+}
+
+Memory allocate_pinned(const Runtime& runtime, std::size_t bytes) {
+  void* memory = nullptr;
+  runtime.check(runtime.host_malloc(&memory, bytes, host_malloc_portable | host_malloc_mapped | host_malloc_coherent),
+                text("allocate {} bytes of pinned memory", bytes));
+  return own<std::byte>(runtime, memory, runtime.host_free);
+}
+
+Memory open_ipc(const Runtime& runtime, const IpcHandle& handle) {
+  void* memory = nullptr;
+  runtime.check(runtime.ipc_open_mem_handle(&memory, handle, ipc_lazy_enable_peer_access), "map a peer's GPU memory");
+  return own<std::byte>(runtime, memory, runtime.ipc_close_mem_handle);
+}
+
+Owned<OpaqueStream> create_stream(const Runtime& runtime) {
+  Stream stream = nullptr;
+  runtime.check(runtime.stream_create(&stream, stream_non_blocking), "create a stream");
+  return own<OpaqueStream>(runtime, stream, runtime.stream_destroy);
+}
+
+Owned<OpaqueEvent> create_event(const Runtime& runtime) {
+  Event event = nullptr;
+  runtime.check(runtime.event_create(&event, event_disable_timing), "create an event");
+  return own<OpaqueEvent>(runtime, event, runtime.event_destroy);
+}
+
+void copy(const Runtime& runtime, void* to, const void* from, std::size_t bytes, Stream stream) {
+  runtime.check(runtime.memcpy_async(to, from, bytes, memcpy_default, stream), "copy GPU memory");
+  runtime.check(runtime.stream_synchronize(stream), "wait for a copy of GPU memory");
+}
+
+}  // namespace weft::hip

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "hip/abi.h"
+
+namespace weft::hip {
+
+/// HIP's functions, found at run time.
+struct Runtime {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): these are declarations
+#define WEFT_HIP_MEMBER(member, symbol, parameters) Status(*member) parameters = nullptr;
+  WEFT_HIP_FUNCTIONS(WEFT_HIP_MEMBER)
+#undef WEFT_HIP_MEMBER
+  const char* (*get_error_string)(Status) = nullptr;
+
+  std::string library;
+  int version = 0;  ///< major * 10,000,000 + minor * 100,000 + patch
+  int devices = 0;
+
+  /// Throws "cannot `action`: HIP's reason" unless `status` is success.
+  void check(Status status, std::string_view action) const;
+
+  /// Whether a call succeeded. If not, HIP forgets the error, so that the application does not take it for its own.
+  [[nodiscard]] bool tolerate(Status status) const;
+
+  [[nodiscard]] int attribute(int which, int device) const;
+  [[nodiscard]] std::string pci_bus_id(int device) const;
+};
+
+/// The runtime in `library`, which must exist. If that is empty, the one that the process already has (PyTorch brings
+/// its own), or else the system's. Null if there is no runtime or no GPU.
+const Runtime* find_runtime(const std::string& library);
+
+/// Makes a device current on this thread for the length of a scope.
+class DeviceScope {
+ public:
+  DeviceScope(const Runtime& runtime, int device);
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope();
+
+ private:
+  const Runtime& runtime_;
+  int device_;
+  int previous_ = 0;
+};
+
+/// Owns what a HIP call made.
+template <typename T>
+using Owned = std::unique_ptr<T, std::function<void(T*)>>;
+using Memory = Owned<std::byte>;
+
+/// These work on the current device.
+Memory allocate(const Runtime& runtime, std::size_t bytes, unsigned flags);
+Memory allocate_managed(const Runtime& runtime, std::size_t bytes);
+/// Host memory that every GPU can use coherently, at the same address.
+Memory allocate_pinned(const Runtime& runtime, std::size_t bytes);
+Memory open_ipc(const Runtime& runtime, const IpcHandle& handle);
+Owned<OpaqueStream> create_stream(const Runtime& runtime);
+Owned<OpaqueEvent> create_event(const Runtime& runtime);
+
+/// Copies between any two kinds of memory, and waits for it.
+void copy(const Runtime& runtime, void* to, const void* from, std::size_t bytes, Stream stream);
+
+}  // namespace weft::hip

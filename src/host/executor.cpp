@@ -1,0 +1,125 @@
+#include "host/executor.h"
+
+#include <cstdlib>
+
+#include "host/single_copy.h"
+
+namespace weft::host {
+namespace {
+
+/// An output this large would only push the windows and the input out of the caches.
+const std::uint64_t least_streamed_bytes = getenv("X_STREAM") ? atol(getenv("X_STREAM")) : 8 << 20;
+
+}  // namespace
+
+struct Executor::Run {
+  const plan::Schedule& schedule;
+  const plan::Pipeline& pipeline;
+  const plan::Call& call;
+  std::span<Peer> peers;
+  Reducer reducer;
+  std::uint32_t signature;
+  bool streaming;
+};
+
+Executor::Executor(transport::Links& links, int ranks)
+    : links_{links},
+      ranks_{static_cast<std::uint32_t>(ranks)},
+      peers_(ranks),
+      sources_(ranks),
+      destinations_(ranks),
+      bytes_sent_(ranks) {}
+
+void Executor::run(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call) {
+  const std::uint64_t output_bytes =
+      call.block_bytes * plan::layout_of(call.request, static_cast<int>(ranks_), schedule.rank).output_blocks;
+  // In place, the output has just been read into the cache, and an ordinary store is the cheaper one.
+  const bool streaming = output_bytes >= least_streamed_bytes && !call.in_place;
+  if (suits_single_copy(links_, schedule, call) && run_single_copy(links_, schedule, call, streaming, bytes_sent_))
+    return;
+
+  const Run run{
+      schedule,         pipeline, call, std::span{peers_}.first(schedule.peers.size()), reducer_for(call.type, call.op),
+      call.signature(), streaming};
+  for (std::size_t i = 0; i < run.peers.size(); ++i)
+    run.peers[i] = {schedule.peers[i], &links_.channel(schedule.peers[i])};
+  const std::uint64_t ticks = pipeline.ticks(pipeline.rounds);
+  for (std::uint64_t tick = 0; tick < ticks; ++tick) run_tick(run, tick);
+}
+
+void Executor::run_tick(const Run& run, std::uint64_t tick) {
+  const plan::Schedule& schedule = run.schedule;
+  const plan::Stages active = run.pipeline.active(tick, run.pipeline.rounds);
+  const std::size_t grain = run.pipeline.grain_bytes;
+  const plan::Step* step = schedule.steps.data() + schedule.steps_before[active.begin];
+  const plan::Step* const end = schedule.steps.data() + schedule.steps_before[active.end];
+  if (step >= end) return;
+
+  for (std::size_t i = 0; i < run.peers.size(); ++i) {
+    Peer& peer = run.peers[i];
+    const std::uint32_t* sent = schedule.sent_to(i);
+    const std::uint32_t* received = schedule.received_from(i);
+    peer.out_bytes = (sent[active.end] - sent[active.begin]) * grain;
+    peer.in_bytes = (received[active.end] - received[active.begin]) * grain;
+    if (peer.out_bytes > 0) {
+      peer.out = reinterpret_cast<std::uintptr_t>(links_.claim(peer.rank, *peer.channel, peer.out_bytes)) -
+                 sent[active.begin] * grain;
+    }
+    if (peer.in_bytes > 0) {
+      peer.in =
+          reinterpret_cast<std::uintptr_t>(links_.receive(peer.rank, *peer.channel, peer.in_bytes, run.signature)) -
+          received[active.begin] * grain;
+    }
+  }
+
+  // Peers get their messages as soon as these are complete. What only fills the output is done while they travel.
+  const plan::Step* after_puts = end;
+  while (after_puts > step && schedule.destinations(after_puts[-1]).front().peer == plan::Operand::local) --after_puts;
+  for (; step < after_puts; ++step) run_step(run, *step, tick);
+  for (const Peer& peer : run.peers) {
+    if (peer.out_bytes == 0) continue;
+    peer.channel->post(peer.out_bytes, run.signature);
+    bytes_sent_[peer.rank] += peer.out_bytes;
+  }
+  for (; step < end; ++step) run_step(run, *step, tick);
+  for (const Peer& peer : run.peers) {
+    if (peer.in_bytes > 0) peer.channel->release();
+  }
+}
+
+// NOLINTBEGIN(performance-no-int-to-ptr): a message's base may lie before its slot, where no pointer may point
+void Executor::run_step(const Run& run, const plan::Step& step, std::uint64_t tick) {
+  const plan::Extent extent = run.pipeline.extent(step, 0, tick);
+  if (extent.bytes == 0) return;
+  const std::size_t grain = run.pipeline.grain_bytes;
+  const auto in_block = [&](const plan::Operand& operand) {
+    return operand.where * run.call.block_bytes + extent.offset;
+  };
+  const auto sources = run.schedule.sources(step);
+  const auto destinations = run.schedule.destinations(step);
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    const plan::Operand& source = sources[i];
+    sources_[i] = {source.peer == plan::Operand::local
+                       ? run.call.input + in_block(source)
+                       : reinterpret_cast<const std::byte*>(run.peers[source.peer].in + source.where * grain),
+                   source.terms};
+  }
+  for (std::size_t i = 0; i < destinations.size(); ++i) {
+    const plan::Operand& destination = destinations[i];
+    destinations_[i] = destination.peer == plan::Operand::local
+                           ? run.call.output + in_block(destination)
+                           : reinterpret_cast<std::byte*>(run.peers[destination.peer].out + destination.where * grain);
+  }
+  const Job job{{sources_.data(), sources.size()},
+                {destinations_.data(), destinations.size()},
+                extent.bytes,
+                run.streaming && destinations.back().peer == plan::Operand::local};
+  if (sources.size() == 1) {
+    copy(job);
+  } else {
+    run.reducer(job, ranks_);
+  }
+}
+// NOLINTEND(performance-no-int-to-ptr)
+
+}  // namespace weft::host

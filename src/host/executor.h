@@ -1,0 +1,47 @@
+#pragma once
+
+#include <vector>
+
+#include "host/simd.h"
+#include "plan/call.h"
+#include "plan/schedule.h"
+#include "transport/links.h"
+
+namespace weft::host {
+
+/// Runs schedules on the calling thread, over any channels. It knows no algorithm.
+class Executor {
+ public:
+  Executor(transport::Links& links, int ranks);
+
+  /// Returns when this rank's output is complete. `pipeline` has one lane.
+  void run(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call);
+
+  /// The bytes sent to each rank so far.
+  [[nodiscard]] const std::vector<std::uint64_t>& bytes_sent() const { return bytes_sent_; }
+
+ private:
+  /// A peer's messages in the current tick. `out` and `in` are where the pieces of stage 0 would start.
+  struct Peer {
+    plan::Rank rank;
+    transport::Channel* channel;
+    std::size_t out_bytes;
+    std::size_t in_bytes;
+    std::uintptr_t out;
+    std::uintptr_t in;
+  };
+  struct Run;
+
+  void run_tick(const Run& run, std::uint64_t tick);
+  void run_step(const Run& run, const plan::Step& step, std::uint64_t tick);
+
+  transport::Links& links_;
+  std::uint32_t ranks_;
+  // Sized for the largest schedule, so that a call allocates nothing.
+  std::vector<Peer> peers_;
+  std::vector<Job::Source> sources_;
+  std::vector<std::byte*> destinations_;
+  std::vector<std::uint64_t> bytes_sent_;
+};
+
+}  // namespace weft::host

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "plan/packing/forests.h"
+#include "plan/rank_graph.h"
+#include "plan/schedule.h"
+
+namespace weft::plan {
+
+/// What an algorithm plans for.
+struct Problem {
+  const RankGraph& graph;
+  Request request;
+  Forests& forests;
+
+  [[nodiscard]] bool is(Collective collective) const { return request.collective == collective; }
+  [[nodiscard]] bool on_one_host() const { return graph.host_count() == 1; }
+};
+
+/// A way to run collectives: a pure function from a problem to any one rank's schedule.
+struct Algorithm {
+  std::string_view name;
+  /// Why it cannot serve a problem; empty if it can.
+  std::string_view (*obstacle)(const Problem&);
+  Schedule (*build)(const Problem&, Rank);
+};
+
+extern const Algorithm one_shot_algorithm;
+extern const Algorithm two_shot_algorithm;
+extern const Algorithm direct_algorithm;
+extern const Algorithm ring_algorithm;
+extern const Algorithm tree_algorithm;
+extern const Algorithm packed_algorithm;
+extern const Algorithm relay_algorithm;
+
+/// All algorithms. Where two are equally fast, the earlier is chosen.
+std::span<const Algorithm* const> algorithms();
+
+/// The algorithms that a list such as "ring,tree" names, in any case. "direct" includes both of its forms for
+/// AllReduce, and "auto" or an empty list names all. Throws for an unknown name.
+std::vector<const Algorithm*> parse_algorithms(std::string_view list);
+
+/// Every rank's schedule.
+std::vector<Schedule> build_all(const Algorithm& algorithm, const Problem& problem);
+
+}  // namespace weft::plan

@@ -1,0 +1,94 @@
+#include "plan/algorithms/exchange.h"
+
+#include <algorithm>
+#include <map>
+
+#include "plan/algorithms/rooted.h"
+
+namespace weft::plan {
+namespace {
+
+struct Branch {
+  std::vector<int> seats;
+  Slice slice;
+};
+
+class Exchange {
+ public:
+  Exchange(const Problem& problem, Effort effort) : problem_{problem}, effort_{effort} {
+    for (const Fabric* fabric : problem.graph.fabrics()) grains_ = std::max(grains_, forest(*fabric, 0).grains);
+  }
+
+  Schedule build(Rank rank) {
+    const RankGraph& graph = problem_.graph;
+    ScheduleBuilder plan{rank, grains_};
+    // A rank may relay for its own host's ranks. Of all other traffic it sees only what it receives.
+    for (Rank sender = 0; sender < graph.size(); ++sender) {
+      if (graph.host_of(sender) != graph.host_of(rank)) {
+        add(plan, sender, rank);
+        continue;
+      }
+      for (Rank receiver = 0; receiver < graph.size(); ++receiver) add(plan, sender, receiver);
+    }
+    return std::move(plan).finish();
+  }
+
+ private:
+  const Forest& forest(const Fabric& fabric, int seat) {
+    return problem_.forests.get(fabric, effort_, Demand::Kind::exchange, seat);
+  }
+
+  /// The ways from one seat to another. Trees that share a way pool their grains.
+  const std::vector<Branch>& branches(const Fabric& fabric, int from, int to) {
+    std::vector<Branch>& found = branches_[{&fabric, from, to}];
+    if (!found.empty()) return found;
+    const Forest& trees = forest(fabric, from);
+    std::map<std::vector<int>, std::uint32_t> pooled;
+    for (const SeatTree& tree : trees.trees)
+      pooled[tree.path_to(to)] += stretched(tree.slice, trees.grains, grains_).grains;
+    std::uint32_t first = 0;
+    for (const auto& [seats, grains] : pooled) {
+      found.push_back({seats, {first, grains}});
+      first += grains;
+    }
+    return found;
+  }
+
+  void add(ScheduleBuilder& plan, Rank sender, Rank receiver) {
+    const RankGraph& graph = problem_.graph;
+    const int host = graph.host_of(sender);
+    const Fabric& fabric = graph.fabric_of(host);
+    const int from = graph.seat_of(sender);
+    const bool remote = graph.host_of(receiver) != host;
+    int to = graph.seat_of(receiver) % fabric.seats();
+    if (remote && fabric.rail_of(fabric.site_of(from)) == fabric.rail_of(fabric.site_of(to))) to = from;
+    for (const Branch& branch : branches(fabric, from, to)) {
+      path_.clear();
+      for (const int seat : branch.seats) path_.push_back(graph.ranks_of(host)[seat]);
+      if (remote) path_.push_back(receiver);
+      plan.send(path_, branch.slice);
+    }
+  }
+
+  const Problem& problem_;
+  Effort effort_;
+  std::uint32_t grains_ = 1;
+  std::map<std::tuple<const Fabric*, int, int>, std::vector<Branch>> branches_;
+  std::vector<Rank> path_;
+};
+
+std::string_view relay_obstacle(const Problem& problem) {
+  if (!problem.is(Collective::all_to_all)) return not_for_this_collective;
+  return {};
+}
+
+Schedule build_relay(const Problem& problem, Rank rank) { return exchange(problem, rank, Effort::packed); }
+
+}  // namespace
+
+Schedule exchange(const Problem& problem, Rank rank, Effort effort) { return Exchange{problem, effort}.build(rank); }
+
+/// Splits each pair's block over several routes, so that no link is the lone bottleneck.
+const Algorithm relay_algorithm{"relay", relay_obstacle, build_relay};
+
+}  // namespace weft::plan

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <string_view>
+
+namespace weft::plan {
+
+using Rank = int;
+
+enum class Collective : std::uint8_t { all_reduce, all_to_all, all_gather, reduce_scatter, broadcast, reduce };
+
+inline constexpr std::array<std::string_view, 6> collective_names{"all_reduce",     "all_to_all", "all_gather",
+                                                                  "reduce_scatter", "broadcast",  "reduce"};
+
+constexpr std::string_view name_of(Collective collective) { return collective_names[static_cast<int>(collective)]; }
+
+/// Reads a name with or without underscores, in any case. Throws for an unknown one.
+Collective parse_collective(std::string_view name);
+
+/// What to plan. Buffers are made of equal blocks, and a plan does not depend on their size.
+struct Request {
+  Collective collective = Collective::all_reduce;
+  Rank root = 0;  ///< 0 for collectives without one
+
+  auto operator<=>(const Request&) const = default;
+};
+
+constexpr bool has_root(Collective collective) {
+  return collective == Collective::broadcast || collective == Collective::reduce;
+}
+
+/// The blocks that one rank's buffers hold; 0 for a buffer that it does not use.
+struct Layout {
+  int input_blocks;
+  int output_blocks;
+};
+
+constexpr Layout layout_of(const Request& request, int ranks, Rank rank) {
+  const int if_root = rank == request.root ? 1 : 0;
+  switch (request.collective) {
+    case Collective::all_to_all: return {ranks, ranks};
+    case Collective::all_gather: return {1, ranks};
+    case Collective::reduce_scatter: return {ranks, 1};
+    case Collective::broadcast: return {if_root, 1};
+    case Collective::reduce: return {1, if_root};
+    case Collective::all_reduce: break;
+  }
+  return {1, 1};
+}
+
+/// The blocks in the larger buffer, whose size rccl-tests calls the message's.
+int message_blocks(Collective collective, int ranks);
+
+/// rccl-tests' bus bandwidth over message bytes a second.
+double bus_factor(Collective collective, int ranks);
+
+}  // namespace weft::plan

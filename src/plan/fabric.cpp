@@ -1,0 +1,238 @@
+#include "plan/fabric.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "diag/fail.h"
+#include "topology/formats/source_text.h"
+#include "topology/models.h"
+#include "topology/routes.h"
+
+namespace weft::plan {
+namespace {
+
+// What the model takes where the topology is silent. docs/planner.md lists these.
+constexpr double xgmi_hop_us = 0.5;
+constexpr double on_package_us = 0.2;
+constexpr double pcie_us = 1.5;
+constexpr double network_us = 6;
+constexpr double shared_memory_us = 0.15;
+constexpr double on_package_usable_share = 0.75;
+constexpr double pcie_usable_share = 0.8;
+constexpr double nic_usable_share = 0.96;
+constexpr double default_pcie_gb_per_s = 32;
+constexpr double between_numa_gb_per_s = 48;
+constexpr double default_nic_gbit_per_s = 100;
+
+}  // namespace
+
+/// Turns a topology's links into resources and routes.
+class Fabric::Wiring {
+ public:
+  Wiring(Fabric& fabric, const topology::Topology& topology, std::vector<int> physical,
+         std::span<const DeadLink> dead_links)
+      : fabric_{fabric}, topology_{topology}, physical_{std::move(physical)} {
+    for (const auto& [a, b] : dead_links) {
+      topology::check_gpu_list(topology, std::array{a, b});
+      const int from = topology.gpus[a].physical;
+      const int to = topology.gpus[b].physical;
+      if (topology.link(from, to) == nullptr && topology.link(to, from) == nullptr) {
+        fail(ErrorCode::invalid_argument, "the link {}-{} cannot be down: those GPUs have no direct xGMI link.", a, b);
+      }
+      dead_.insert(std::minmax(from, to));
+    }
+    // Flags travel against the data, so a link that works one way only is of no use.
+    for (const topology::XgmiLink& link : topology.xgmi) {
+      if (topology.link(link.to, link.from) == nullptr) dead_.insert(std::minmax(link.from, link.to));
+    }
+  }
+
+  void connect() {
+    const int sites = fabric_.sites();
+    std::vector<std::vector<std::vector<int>>> hardware;
+    for (const int gpu : physical_) hardware.push_back(topology::xgmi_routes(topology_, gpu));
+    const std::vector<int> island = islands();
+    for (int from = 0; from < sites; ++from) {
+      for (int to = 0; to < sites; ++to) {
+        const std::vector<int>& path = hardware[from][physical_[to]];
+        const bool sound = is_sound(path) && is_sound(hardware[to][physical_[from]]) &&
+                           !dead_.contains(std::minmax(physical_[from], physical_[to]));
+        Route route;
+        if (from == to) {
+          const int own = resource(text("fabric of GPU {}", gpu_number(physical_[from])),
+                                   topology::on_package_gb_per_s * on_package_usable_share *
+                                       static_cast<double>(fabric_.seats_at(from).size()));
+          route = {Route::Kind::edge, {own}, on_package_us};
+        } else if (sound) {
+          route = over_xgmi(path);
+          route.kind = path.size() == 2 || island[from] != island[to] ? Route::Kind::edge : Route::Kind::routed;
+        } else if (island[from] != island[to]) {
+          route = over_pcie(end_at(from), end_at(to));
+        }
+        fabric_.routes_.push_back(std::move(route));
+      }
+    }
+    connect_network();
+  }
+
+ private:
+  struct PcieEnd {
+    std::string name;
+    topology::PciSlot slot;
+  };
+
+  [[nodiscard]] int gpu_number(int physical) const { return topology_.partitions_of(physical).front(); }
+  [[nodiscard]] PcieEnd end_at(int site) const {
+    return {text("GPU {}", gpu_number(physical_[site])), topology_.physical[physical_[site]].slot};
+  }
+
+  int resource(const std::string& name, double gb_per_s, int xgmi_link = -1) {
+    const auto [entry, is_new] = numbers_.try_emplace(name, static_cast<int>(fabric_.resources_.size()));
+    if (is_new) fabric_.resources_.push_back({name, gb_per_s, xgmi_link});
+    return entry->second;
+  }
+
+  [[nodiscard]] bool is_sound(const std::vector<int>& path) const {
+    return !path.empty() && std::ranges::adjacent_find(
+                                path, [&](int a, int b) { return dead_.contains(std::minmax(a, b)); }) == path.end();
+  }
+
+  /// Sites that live direct links join get the same number.
+  [[nodiscard]] std::vector<int> islands() const {
+    std::vector<int> island(physical_.size());
+    std::iota(island.begin(), island.end(), 0);
+    for (std::size_t a = 0; a < island.size(); ++a) {
+      for (std::size_t b = 0; b < a; ++b) {
+        if (island[a] != island[b] && topology_.link(physical_[a], physical_[b]) != nullptr &&
+            is_sound({physical_[a], physical_[b]})) {
+          std::ranges::replace(island, int{island[a]}, int{island[b]});
+        }
+      }
+    }
+    return island;
+  }
+
+  Route over_xgmi(const std::vector<int>& path) {
+    Route route;
+    for (std::size_t hop = 1; hop < path.size(); ++hop) {
+      const topology::XgmiLink& link = *topology_.link(path[hop - 1], path[hop]);
+      const double rate = topology::usable_gb_per_s(topology_, link);
+      route.resources.push_back(resource(text("xGMI {}->{}", gpu_number(link.from), gpu_number(link.to)), rate,
+                                         static_cast<int>(&link - topology_.xgmi.data())));
+      route.latency_us += xgmi_hop_us;
+      if (path.size() == 2) route.links = link.count;
+      double& unit = fabric_.link_gb_per_s_;
+      if (unit == 0 || rate / link.count < unit) unit = rate / link.count;
+    }
+    return route;
+  }
+
+  int pcie_link(std::string_view direction, const std::string& device, const topology::PciSlot& slot) {
+    const double peak = slot.link.gb_per_s() > 0 ? slot.link.gb_per_s() : default_pcie_gb_per_s;
+    return resource(text("PCIe {} {}", direction, device), peak * pcie_usable_share);
+  }
+
+  /// A NIC's own PCIe link is left out: it is built to carry the NIC's rate.
+  Route over_pcie(const PcieEnd& from, const PcieEnd& to) {
+    const topology::PcieRoute way = topology::pcie_route(topology_, from.slot, to.slot);
+    Route route{Route::Kind::edge, {}, pcie_us};
+    if (!from.name.empty()) route.resources.push_back(pcie_link("from", from.name, from.slot));
+    for (const int index : way.up)
+      route.resources.push_back(pcie_link("from", text("switch {}", index), topology_.switches[index]));
+    if (way.crosses_numa)
+      route.resources.push_back(resource(text("NUMA {}->{}", from.slot.numa, to.slot.numa), between_numa_gb_per_s));
+    for (const int index : way.down)
+      route.resources.push_back(pcie_link("to", text("switch {}", index), topology_.switches[index]));
+    if (!to.name.empty()) route.resources.push_back(pcie_link("to", to.name, to.slot));
+    return route;
+  }
+
+  void connect_network() {
+    const std::vector<int> nearest = topology::nearest_nics(topology_);
+    for (int site = 0; site < fabric_.sites(); ++site) {
+      const int index = nearest[physical_[site]];
+      const topology::Nic nic = index >= 0 ? topology_.nics[index] : topology::Nic{.name = "unlisted"};
+      const double rate = (nic.gbit_per_s > 0 ? nic.gbit_per_s : default_nic_gbit_per_s) / 8 * nic_usable_share;
+      Route out = over_pcie(end_at(site), {"", nic.slot});
+      Route in = over_pcie({"", nic.slot}, end_at(site));
+      out.resources.push_back(resource(text("NIC {} ({}) out", index, nic.name), rate));
+      in.resources.push_back(resource(text("NIC {} ({}) in", index, nic.name), rate));
+      out.latency_us = in.latency_us = network_us;
+      fabric_.ways_out_.push_back(std::move(out));
+      fabric_.ways_in_.push_back(std::move(in));
+    }
+  }
+
+  Fabric& fabric_;
+  const topology::Topology& topology_;
+  std::vector<int> physical_;  ///< of each site
+  std::set<std::pair<int, int>> dead_;
+  std::map<std::string, int> numbers_;
+};
+
+Fabric::Fabric(const topology::Topology& topology, std::span<const int> gpus, std::span<const DeadLink> dead_links) {
+  std::vector<int> physical;
+  for (const int gpu : gpus) {
+    topology::check_gpu_list(topology, std::array{gpu});
+    const int owner = topology.gpus[gpu].physical;
+    const auto site = static_cast<int>(std::ranges::find(physical, owner) - physical.begin());
+    if (site == sites()) {
+      physical.push_back(owner);
+      seats_at_.emplace_back();
+    }
+    seats_at_[site].push_back(seats());
+    site_of_.push_back(site);
+  }
+  Wiring{*this, topology, physical, dead_links}.connect();
+}
+
+Fabric::Fabric(int seats) : site_of_(seats), shared_memory_{true} {
+  const double nic_gb_per_s = default_nic_gbit_per_s / 8;
+  resources_ = {{"network out", nic_gb_per_s}, {"network in", nic_gb_per_s}};
+  std::iota(site_of_.begin(), site_of_.end(), 0);
+  for (const int seat : site_of_) seats_at_.push_back({seat});
+  routes_.assign(site_of_.size() * site_of_.size(), {Route::Kind::edge, {}, shared_memory_us});
+  ways_out_.assign(seats, {Route::Kind::edge, {0}, network_us});
+  ways_in_.assign(seats, {Route::Kind::edge, {1}, network_us});
+}
+
+int Fabric::counterpart(int seat, int site) const {
+  const std::vector<int>& own = seats_at_[site_of_[seat]];
+  const auto position = static_cast<std::size_t>(std::ranges::find(own, seat) - own.begin());
+  return seats_at_[site][position % seats_at_[site].size()];
+}
+
+bool Fabric::all_pairs_allowed() const {
+  return std::ranges::count(routes_, Route::Kind::forbidden, &Route::kind) == 0;
+}
+
+bool Fabric::is_uniform_mesh() const {
+  if (shared_memory_) return true;
+  for (int from = 0; from < sites(); ++from) {
+    for (int to = 0; to < sites(); ++to) {
+      if (from == to) continue;
+      if (route(from, to).links == 0 || seats_at(from).size() != seats_at(to).size()) return false;
+      if (resources_[route(from, to).resources[0]].gb_per_s != resources_[route(0, 1).resources[0]].gb_per_s)
+        return false;
+    }
+  }
+  return true;
+}
+
+std::vector<DeadLink> parse_dead_links(std::string_view list) {
+  std::vector<DeadLink> links;
+  for (const std::string_view entry : topology::split(list, ", ")) {
+    const std::size_t dash = entry.find('-');
+    const auto a = topology::parse_integer<int>(entry.substr(0, dash));
+    const auto b = topology::parse_integer<int>(entry.substr(dash + 1));
+    if (dash == std::string_view::npos || !a || !b) {
+      fail(ErrorCode::invalid_argument, "'{}' is not a link. Name two GPUs for each, as in 0-1,2-3.", printable(entry));
+    }
+    links.emplace_back(*a, *b);
+  }
+  return links;
+}
+
+}  // namespace weft::plan

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "topology/topology.h"
+
+namespace weft::plan {
+
+/// Something whose bandwidth transfers share: one direction of an xGMI connection, a PCIe link or a NIC.
+struct Resource {
+  std::string name;
+  double gb_per_s = 0;  ///< usable
+  int xgmi_link = -1;   ///< its index in the topology, if it is one
+};
+
+struct Route {
+  enum class Kind : std::uint8_t {
+    forbidden,  ///< it would use a dead link, and a rank in between can relay instead
+    routed,     ///< the hardware forwards it over links that plans could use one by one
+    edge,       ///< a direct link, or the only way between two parts of the graph
+  };
+  Kind kind = Kind::forbidden;
+  std::vector<int> resources;
+  double latency_us = 0;
+  int links = 0;  ///< parallel xGMI links, if it is a direct connection
+};
+
+/// Two GPUs whose xGMI connection must not be used.
+using DeadLink = std::pair<int, int>;
+
+/// Reads "0-1,2-3".
+std::vector<DeadLink> parse_dead_links(std::string_view list);
+
+/// The ranks of one host, and what joins them. A host's ranks are numbered from 0 as its *seats*. Seats on one physical
+/// GPU form a *site*, and share that GPU's links.
+class Fabric {
+ public:
+  /// Seat s is on GPU `gpus[s]`.
+  Fabric(const topology::Topology& topology, std::span<const int> gpus, std::span<const DeadLink> dead_links = {});
+  /// CPU ranks that share memory and one way to the network.
+  explicit Fabric(int seats);
+
+  [[nodiscard]] int seats() const { return static_cast<int>(site_of_.size()); }
+  [[nodiscard]] int sites() const { return static_cast<int>(seats_at_.size()); }
+  [[nodiscard]] int site_of(int seat) const { return site_of_[seat]; }
+  [[nodiscard]] const std::vector<int>& seats_at(int site) const { return seats_at_[site]; }
+  /// The seat of `site` that stands where `seat` does in its own, so that partitions work in parallel.
+  [[nodiscard]] int counterpart(int seat, int site) const;
+
+  [[nodiscard]] const std::vector<Resource>& resources() const { return resources_; }
+  /// Between sites. From a site to itself, the way between its seats.
+  [[nodiscard]] const Route& route(int from, int to) const { return routes_[from * sites() + to]; }
+  /// Between a site and the network.
+  [[nodiscard]] const Route& way_out(int site) const { return ways_out_[site]; }
+  [[nodiscard]] const Route& way_in(int site) const { return ways_in_[site]; }
+  /// Sites with the same rail use the same NIC.
+  [[nodiscard]] int rail_of(int site) const { return ways_out_[site].resources.back(); }
+
+  /// Whether any rank may put to any other.
+  [[nodiscard]] bool all_pairs_allowed() const;
+  /// Whether all pairs of sites have equal, separate links, so that no relaying can help an exchange.
+  [[nodiscard]] bool is_uniform_mesh() const;
+  [[nodiscard]] bool is_shared_memory() const { return shared_memory_; }
+  /// The usable rate of the slowest single xGMI link, the unit of plan_dump's figures; 0 without xGMI.
+  [[nodiscard]] double link_gb_per_s() const { return link_gb_per_s_; }
+
+ private:
+  class Wiring;
+
+  std::vector<int> site_of_;
+  std::vector<std::vector<int>> seats_at_;
+  std::vector<Resource> resources_;
+  std::vector<Route> routes_;
+  std::vector<Route> ways_out_;
+  std::vector<Route> ways_in_;
+  double link_gb_per_s_ = 0;
+  bool shared_memory_ = false;
+};
+
+}  // namespace weft::plan

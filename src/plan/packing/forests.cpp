@@ -1,0 +1,113 @@
+#include "plan/packing/forests.h"
+
+#include <algorithm>
+
+namespace weft::plan {
+namespace {
+
+/// A breadth-first tree over the pairs of sites that may talk: a star, unless links are dead. Each root prefers other
+/// relays, so that detours spread out.
+Parents lowest_tree(const Fabric& fabric, int root) {
+  const int sites = fabric.sites();
+  Parents parents(sites, -1);
+  std::vector<int> queue{root};
+  for (std::size_t next = 0; std::ssize(queue) < sites; ++next) {
+    for (int step = 1; step < sites; ++step) {
+      const int site = (root + step) % sites;
+      if (parents[site] >= 0 || fabric.route(queue[next], site).kind == Route::Kind::forbidden) continue;
+      parents[site] = queue[next];
+      queue.push_back(site);
+    }
+  }
+  return parents;
+}
+
+/// Turns a tree of sites into one of seats. At each site the counterpart of `like` is the gateway, so partitions share
+/// the work of their GPU's links. The other seats hang off it, so that a block crosses to a GPU once. With
+/// `own_copies` they hang beside it instead, for traffic that has a block for each seat.
+Parents over_seats(const Fabric& fabric, const Parents& sites, int like, bool own_copies) {
+  Parents parents(fabric.seats());
+  for (int seat = 0; seat < fabric.seats(); ++seat) {
+    const int site = fabric.site_of(seat);
+    const int gateway = fabric.counterpart(like, site);
+    const int above = sites[site] < 0 ? -1 : fabric.counterpart(like, sites[site]);
+    parents[seat] = seat == gateway || (own_copies && above >= 0) ? above : gateway;
+  }
+  return parents;
+}
+
+}  // namespace
+
+SeatTree::SeatTree(Parents parent_seats, Slice carried)
+    : parents{std::move(parent_seats)},
+      slice{carried},
+      depth{depths(parents)},
+      subtree(parents.size()),
+      height{std::ranges::max(depth)} {
+  for (int seat = 0; seat < std::ssize(parents); ++seat) {
+    for (int above = seat; above >= 0; above = parents[above]) ++subtree[above];
+  }
+}
+
+Place SeatTree::place(int seat, const std::vector<Rank>& ranks) const {
+  Place place{.parent = parents[seat] < 0 ? -1 : ranks[parents[seat]], .depth = depth[seat], .height = height};
+  for (int other = 0; subtree[seat] > 1 && other < std::ssize(parents); ++other) {
+    if (parents[other] == seat) place.children.push_back({ranks[other], subtree[other]});
+  }
+  return place;
+}
+
+std::vector<int> SeatTree::path_to(int seat) const {
+  std::vector<int> path(depth[seat] + 1);
+  for (int at = seat; at >= 0; at = parents[at]) path[depth[at]] = at;
+  return path;
+}
+
+const Packing* Forests::packing(const Fabric& fabric, Demand demand) {
+  const auto [entry, is_new] = packings_.try_emplace({&fabric, demand});
+  // On a uniform mesh, stars already fill every link unless only one rank sends.
+  if (is_new && (demand.kind == Demand::Kind::from_one || !fabric.is_uniform_mesh()))
+    entry->second = pack_trees(fabric, demand);
+  std::optional<Packing>& found = entry->second;
+  return found ? &*found : nullptr;
+}
+
+const Forest& Forests::get(const Fabric& fabric, Effort effort, Demand::Kind kind, int root) {
+  const auto [entry, is_new] = forests_.try_emplace({&fabric, effort, kind, root});
+  Forest& forest = entry->second;
+  if (!is_new) return forest;
+  forest.grains = 0;
+  const auto add = [&](const Parents& sites, int like, std::uint32_t grains) {
+    const bool own_copies = kind == Demand::Kind::exchange || effort == Effort::shallow;
+    forest.trees.emplace_back(over_seats(fabric, sites, like, own_copies), Slice{forest.grains, grains});
+    forest.grains += grains;
+  };
+  const int root_site = fabric.site_of(root);
+  const Packing* packed =
+      effort == Effort::packed ? packing(fabric, {kind, kind == Demand::Kind::from_one ? root_site : 0}) : nullptr;
+  if (packed == nullptr && kind == Demand::Kind::up_and_down) {
+    for (int seat = 0; seat < fabric.seats(); ++seat) add(lowest_tree(fabric, fabric.site_of(seat)), seat, 1);
+  } else if (packed == nullptr) {
+    add(lowest_tree(fabric, root_site), root, 1);
+  } else if (kind == Demand::Kind::up_and_down) {
+    int fullest = 0;
+    for (int site = 1; site < fabric.sites(); ++site) {
+      if (fabric.seats_at(site).size() > fabric.seats_at(fullest).size()) fullest = site;
+    }
+    for (const Packing::Tree& tree : packed->groups[0]) {
+      for (const int seat : fabric.seats_at(fullest)) add(tree.parents, seat, tree.grains);
+    }
+  } else {
+    for (const Packing::Tree& tree : packed->groups[kind == Demand::Kind::from_one ? 0 : root_site])
+      add(tree.parents, root, tree.grains);
+  }
+  return forest;
+}
+
+const std::vector<Ring>& Forests::rings(const Fabric& fabric) {
+  const auto [entry, is_new] = rings_.try_emplace(&fabric);
+  if (is_new) entry->second = pack_rings(fabric);
+  return entry->second;
+}
+
+}  // namespace weft::plan

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "plan/builder.h"
+#include "plan/packing/ring_packing.h"
+#include "plan/packing/tree_packing.h"
+
+namespace weft::plan {
+
+/// A tree over a host's seats, and the slice that it carries.
+struct SeatTree {
+  SeatTree(Parents parent_seats, Slice carried);
+
+  /// The place of `seat`, with seats renamed to `ranks`.
+  [[nodiscard]] Place place(int seat, const std::vector<Rank>& ranks) const;
+  /// The seats from the root to `seat`.
+  [[nodiscard]] std::vector<int> path_to(int seat) const;
+
+  Parents parents;
+  Slice slice;
+  std::vector<int> depth;
+  std::vector<int> subtree;  ///< seats at and below each seat
+  int height;
+};
+
+/// Trees whose slices, in order, cover `grains`.
+struct Forest {
+  std::uint32_t grains = 1;
+  std::vector<SeatTree> trees;
+};
+
+/// How much a forest's trees should care for bandwidth.
+enum class Effort : std::uint8_t {
+  shallow,  ///< one tree, as low as dead links allow
+  packed,   ///< as many as it takes to fill the links
+};
+
+/// Remembers the forests and rings of each fabric, which take milliseconds to find and serve many schedules.
+class Forests {
+ public:
+  /// Trees from the seat `root` for a demand. All roots get the same number of grains, except under `from_one`.
+  /// `up_and_down` ignores `root`.
+  const Forest& get(const Fabric& fabric, Effort effort, Demand::Kind kind, int root);
+
+  const std::vector<Ring>& rings(const Fabric& fabric);
+
+ private:
+  const Packing* packing(const Fabric& fabric, Demand demand);
+
+  std::map<std::pair<const Fabric*, Demand>, std::optional<Packing>> packings_;
+  std::map<std::tuple<const Fabric*, Effort, Demand::Kind, int>, Forest> forests_;
+  std::map<const Fabric*, std::vector<Ring>> rings_;
+};
+
+/// A forest's slice, stretched from `from` grains to at least as many.
+constexpr Slice stretched(Slice slice, std::uint32_t from, std::uint32_t to) {
+  const std::uint32_t first = slice.first * to / from;
+  return {first, (slice.first + slice.grains) * to / from - first};
+}
+
+}  // namespace weft::plan

@@ -1,0 +1,130 @@
+#include "plan/planner.h"
+
+#include <algorithm>
+#include <bit>
+#include <set>
+
+#include "diag/fail.h"
+
+namespace weft::plan {
+namespace {
+
+/// A later algorithm, or a finer pipeline, must be this much faster to win.
+constexpr double worthwhile = 0.995;
+
+/// The hosts whose ranks are simulated. In a large job, hosts that are alike play alike parts, so the root's and the
+/// first two of each kind stand for all.
+std::set<int> sample_hosts(const RankGraph& graph, Request request) {
+  std::set<int> hosts{graph.host_of(request.root)};
+  std::map<const Fabric*, int> taken;
+  for (int host = 0; host < graph.host_count(); ++host) {
+    if (graph.size() <= 64 || taken[&graph.fabric_of(host)]++ < 2) hosts.insert(host);
+  }
+  return hosts;
+}
+
+/// How much longer than any in the sample a message between other hosts can be: two trees may share an edge, and a
+/// small host's ranks each serve several rails, for a varying number of ranks.
+std::uint32_t allowance_for_unsampled(const RankGraph& graph) {
+  const int fewest = (*std::ranges::min_element(graph.fabrics(), {}, &Fabric::seats))->seats();
+  const auto ratio = static_cast<std::uint32_t>((graph.most_seats() + fewest - 1) / fewest);
+  return 2 * ratio * ratio;
+}
+
+}  // namespace
+
+Planner::Planner(RankGraph graph, Engine engine, PlannerOptions options)
+    : graph_{std::move(graph)}, engine_{engine}, options_{std::move(options)} {}
+
+void Planner::add_candidate(Entry& entry, const Algorithm& algorithm, Request request) {
+  if (!algorithm.obstacle(problem(request)).empty()) return;
+  const std::set<int> hosts = sample_hosts(graph_, request);
+  const std::uint32_t allowance = std::ssize(hosts) == graph_.host_count() ? 1 : allowance_for_unsampled(graph_);
+  std::vector<Schedule> schedules;
+  std::uint32_t widest = 1;
+  for (const int host : hosts) {
+    for (const Rank rank : graph_.ranks_of(host)) {
+      const Schedule& schedule = schedules.emplace_back(algorithm.build(problem(request), rank));
+      for (std::size_t peer = 0; peer < schedule.peers.size(); ++peer) {
+        widest = std::max(
+            widest, schedule.widest_message(peer) * (graph_.host_of(schedule.peers[peer]) == host ? 1 : allowance));
+      }
+    }
+  }
+  if (engine_.slot_bytes / widest < grain_unit) return;
+  entry.candidates.push_back(std::make_unique<Candidate>(Candidate{&algorithm, Simulator{graph_, schedules}, widest}));
+}
+
+Planner::Entry& Planner::entry(Request request) {
+  Entry& found = entries_[request];
+  if (!found.candidates.empty()) return found;
+  for (const Algorithm* algorithm : options_.allowed) add_candidate(found, *algorithm, request);
+  if (found.candidates.empty()) {
+    for (const Algorithm* algorithm : algorithms()) add_candidate(found, *algorithm, request);
+  }
+  if (found.candidates.empty()) {
+    fail(ErrorCode::invalid_usage, "{} over {} ranks does not fit the staging windows.", name_of(request.collective),
+         graph_.size());
+  }
+  return found;
+}
+
+Choice Planner::tune(const Candidate& candidate, const Engine& engine, std::uint64_t block_bytes) {
+  const std::uint32_t largest = std::max(round_grain_down(engine.slot_bytes / candidate.widest_message), grain_unit);
+  Choice best;
+  for (std::uint32_t lanes = 1; lanes <= engine.lanes; lanes *= 2) {
+    std::uint32_t tried = 0;
+    double previous_us = 0;
+    for (std::uint32_t grain = largest; grain >= grain_unit; grain = round_grain_down(grain * 2 / 3)) {
+      Choice choice{candidate.algorithm, &candidate.simulator, lanes, grain, engine.lag};
+      const Pipeline pipeline = choice.pipeline(block_bytes, candidate.simulator.stages());
+      if (pipeline.grain_bytes == tried) continue;
+      choice.time_us = candidate.simulator.time_us(engine, pipeline);
+      if (best.algorithm == nullptr || choice.time_us < best.time_us * worthwhile) best = choice;
+      if (tried != 0 && choice.time_us > 1.2 * previous_us) break;  // finer grains only add ticks from here on
+      tried = pipeline.grain_bytes;
+      previous_us = choice.time_us;
+    }
+  }
+  return best;
+}
+
+std::vector<Choice> Planner::choices(Request request, std::uint64_t block_bytes) {
+  block_bytes = std::max<std::uint64_t>(block_bytes, 1);
+  const std::uint64_t class_bytes = std::bit_floor(block_bytes);
+  std::vector<Choice> all;
+  double best_us = 0;
+  for (const auto& candidate : entry(request).candidates) {
+    Choice choice = tune(*candidate, engine_, class_bytes);
+    const double class_us =
+        options_.choose_as ? tune(*candidate, *options_.choose_as, class_bytes).time_us : choice.time_us;
+    choice.time_us = choice.simulator->time_us(engine_, choice.pipeline(block_bytes, choice.simulator->stages()));
+    all.push_back(choice);
+    if (all.size() == 1 || class_us < best_us * worthwhile) {
+      best_us = class_us;
+      std::swap(all.front(), all.back());
+    }
+  }
+  std::stable_sort(all.begin() + 1, all.end(), [](const Choice& a, const Choice& b) { return a.time_us < b.time_us; });
+  return all;
+}
+
+const Plan& Planner::plan(Request request, std::uint64_t block_bytes, Rank rank) {
+  Entry& found = entry(request);
+  Plan& plan = found.by_size_class[std::bit_width(block_bytes)];
+  const Choice choice = choices(request, block_bytes).front();
+  Candidate& candidate =
+      **std::ranges::find_if(found.candidates, [&](const auto& other) { return other->algorithm == choice.algorithm; });
+  if (!candidate.own) candidate.own = choice.algorithm->build(problem(request), rank);
+  const Schedule& own = candidate.own.value();
+  for (std::size_t peer = 0; peer < own.peers.size(); ++peer) {
+    if (own.widest_message(peer) > candidate.widest_message) {
+      fail(ErrorCode::internal, "the {} plan has a longer message for rank {} than was allowed for.",
+           choice.algorithm->name, rank);
+    }
+  }
+  plan = {choice, &own};
+  return plan;
+}
+
+}  // namespace weft::plan

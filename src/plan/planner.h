@@ -1,0 +1,94 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "plan/algorithms/algorithm.h"
+#include "plan/simulator.h"
+
+namespace weft::plan {
+
+/// An algorithm, and the best way found to pipeline it for one size class.
+struct Choice {
+  const Algorithm* algorithm = nullptr;
+  const Simulator* simulator = nullptr;
+  std::uint32_t lanes = 1;
+  std::uint32_t max_grain_bytes = 0;
+  std::uint32_t lag = 1;
+  double time_us = 0;  ///< simulated, for the size asked about
+
+  /// How a schedule with `stages` stages runs over blocks of that size.
+  [[nodiscard]] Pipeline pipeline(std::uint64_t block_bytes, std::uint32_t stages) const {
+    return make_pipeline(block_bytes, simulator->grains(), stages, lanes, max_grain_bytes, lag);
+  }
+};
+
+/// What one rank runs for a size class.
+struct Plan {
+  Choice choice;
+  const Schedule* schedule = nullptr;
+
+  [[nodiscard]] Pipeline pipeline(std::uint64_t block_bytes) const {
+    return choice.pipeline(block_bytes, schedule->stages);
+  }
+};
+
+struct PlannerOptions {
+  /// The algorithms to choose from. Where none of them serves a request, all are considered.
+  std::vector<const Algorithm*> allowed{algorithms().begin(), algorithms().end()};
+  /// Picks the algorithm that would be best on this engine instead, so that CPUs can run a GPU machine's plans.
+  std::optional<Engine> choose_as;
+};
+
+/// Chooses and remembers plans. The choice depends on the arguments alone, never on the rank that asks, so ranks agree
+/// without talking. Not thread-safe.
+class Planner {
+ public:
+  Planner(RankGraph graph, Engine engine, PlannerOptions options = {});
+
+  [[nodiscard]] const RankGraph& graph() const { return graph_; }
+  [[nodiscard]] const Engine& engine() const { return engine_; }
+  [[nodiscard]] Problem problem(Request request) { return {graph_, request, forests_}; }
+
+  /// The usable algorithms for blocks of that size, the chosen one first. Sizes with the same highest bit share a
+  /// choice.
+  std::vector<Choice> choices(Request request, std::uint64_t block_bytes);
+
+  /// Makes the plan for a size class, and remembers it. A planner makes plans for one rank only.
+  const Plan& plan(Request request, std::uint64_t block_bytes, Rank rank);
+
+  /// The plan that was made for this size class, or null.
+  [[nodiscard]] const Plan* find(Request request, std::uint64_t block_bytes) const {
+    const auto found = entries_.find(request);
+    if (found == entries_.end()) return nullptr;
+    const Plan& made = found->second.by_size_class[std::bit_width(block_bytes)];
+    return made.schedule != nullptr ? &made : nullptr;
+  }
+
+ private:
+  struct Candidate {
+    const Algorithm* algorithm;
+    Simulator simulator;
+    std::uint32_t widest_message;  ///< in grains, between any two ranks
+    std::optional<Schedule> own;
+  };
+  struct Entry {
+    std::vector<std::unique_ptr<Candidate>> candidates;
+    std::array<Plan, 65> by_size_class;
+  };
+
+  Entry& entry(Request request);
+  void add_candidate(Entry& entry, const Algorithm& algorithm, Request request);
+  [[nodiscard]] static Choice tune(const Candidate& candidate, const Engine& engine, std::uint64_t block_bytes);
+
+  RankGraph graph_;
+  Engine engine_;
+  PlannerOptions options_;
+  Forests forests_;
+  std::map<Request, Entry> entries_;
+};
+
+}  // namespace weft::plan

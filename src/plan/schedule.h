@@ -1,0 +1,54 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "plan/collective.h"
+#include "plan/step.h"
+
+namespace weft::plan {
+
+/// One rank's part in one round of a collective, in fractions of the round, so that it serves every message size.
+///
+/// All that a rank puts to a peer during a tick travels as one message. Its pieces lie in the order of their stages,
+/// so the pieces of the active stages are one contiguous range, which `sent` and `received` locate.
+struct Schedule {
+  Rank rank = 0;
+  std::uint32_t grains = 1;  ///< the parts that a round is cut into; the same on all ranks
+  std::uint32_t stages = 1;  ///< one more than this rank's last stage
+  std::vector<Step> steps;   ///< by stage; within one, those that put come first
+  std::vector<Operand> operands;
+  std::vector<Rank> peers;
+  /// Whether every rank, not just this one, only hands one whole block straight to every other.
+  bool direct_exchange = false;
+
+  std::vector<std::uint32_t> steps_before;  ///< [stage], with one entry past the last
+  std::vector<std::uint32_t> sent;          ///< [peer][stage]: grains put by earlier stages, with one past the last
+  std::vector<std::uint32_t> received;      ///< likewise for the grains that earlier stages read
+
+  [[nodiscard]] std::span<const Operand> sources(const Step& step) const {
+    return {operands.data() + step.first_operand, step.sources};
+  }
+  [[nodiscard]] std::span<const Operand> destinations(const Step& step) const {
+    return {operands.data() + step.first_operand + step.sources, step.destinations};
+  }
+  [[nodiscard]] const std::uint32_t* sent_to(std::size_t peer) const { return sent.data() + peer * (stages + 1); }
+  [[nodiscard]] const std::uint32_t* received_from(std::size_t peer) const {
+    return received.data() + peer * (stages + 1);
+  }
+
+  /// The grains in the longest message to or from one peer.
+  [[nodiscard]] std::uint32_t widest_message(std::size_t peer) const;
+};
+
+/// Grains are multiples of this, so that no element straddles two and 16-byte accesses stay aligned.
+inline constexpr std::uint32_t grain_unit = 16;
+
+/// The largest grain that `make_pipeline` would not round up, no larger than `bytes`. 0 if there is none.
+std::uint32_t round_grain_down(std::uint64_t bytes);
+
+/// Cuts blocks into equal rounds with grains of at most `max_grain_bytes`, over at most `lanes` lanes.
+Pipeline make_pipeline(std::uint64_t block_bytes, std::uint32_t grains, std::uint32_t stages, std::uint32_t lanes,
+                       std::uint32_t max_grain_bytes, std::uint32_t lag);
+
+}  // namespace weft::plan

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "plan/engine.h"
+#include "plan/rank_graph.h"
+#include "plan/schedule.h"
+
+namespace weft::plan {
+
+/// Predicts a schedule's time tick by tick, from the load that the active stages put on every link and rank.
+///
+/// A tick lasts as long as its busiest resource needs for all lanes, or as long as one lane needs for its work, its
+/// share of that resource and the trip, whichever is longer. Ticks are added up as if all ranks kept in step, which
+/// errs on the slow side while the pipeline fills and drains.
+class Simulator {
+ public:
+  /// `schedules` are those of all ranks on some hosts, which stand for the rest.
+  Simulator(const RankGraph& graph, std::span<const Schedule> schedules);
+
+  [[nodiscard]] double time_us(const Engine& engine, const Pipeline& pipeline) const;
+
+  struct Load {
+    int host;
+    const Resource* resource;
+    double blocks;  ///< that cross it in a whole call
+  };
+  /// Every resource that carries anything, the busiest first.
+  [[nodiscard]] std::vector<Load> loads() const;
+
+  [[nodiscard]] std::uint32_t grains() const { return grains_; }
+  [[nodiscard]] std::uint32_t stages() const { return stages_; }
+
+ private:
+  /// Running totals over the stages, with one entry past the last.
+  using Totals = std::vector<double>;
+  struct Link {
+    int host;
+    const Resource* resource;
+    Totals grains;
+  };
+  struct Worker {
+    Totals grains;  ///< read and written
+    Totals steps;
+    Totals messages;
+    double queues = 0;  ///< no tick has more messages than this
+  };
+
+  void add_worker(const Schedule& schedule);
+  [[nodiscard]] double tick_us(const Engine& engine, const Pipeline& pipeline, Stages active) const;
+
+  std::uint32_t grains_;
+  std::uint32_t stages_ = 1;
+  std::vector<Link> links_;
+  std::vector<Worker> workers_;
+  std::vector<double> latency_us_;  ///< of the longest trip that each stage starts
+};
+
+}  // namespace weft::plan

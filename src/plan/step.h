@@ -1,0 +1,80 @@
+#pragma once
+
+// What an executor needs to run a schedule. GPU kernels include this file, so it holds plain data and arithmetic only.
+
+#include <cstdint>
+
+namespace weft::plan {
+
+/// Where a step reads or writes: a block of the caller's buffer, or a piece of a message.
+struct Operand {
+  static constexpr std::int32_t local = -1;
+
+  std::int32_t
+      peer;  ///< an index into the schedule's peers, or `local`: the input of a source, the output of a destination
+  std::uint32_t where;  ///< the block if local; otherwise the grains of the pieces that come before this one
+  std::uint32_t terms;  ///< how many ranks' inputs a source already combines
+};
+
+/// Combines its sources in order, or copies the only one, and writes the result to every destination.
+/// A source at a peer is what that peer put one stage earlier.
+struct Step {
+  std::uint32_t stage;
+  std::uint32_t first_grain;
+  std::uint32_t grains;
+  std::uint32_t first_operand;  ///< sources, then destinations
+  std::uint16_t sources;
+  std::uint16_t destinations;
+  std::uint32_t terms;  ///< the sum over the sources
+};
+
+/// A half-open range of stages.
+struct Stages {
+  std::uint32_t begin;
+  std::uint32_t end;
+};
+
+/// A range of bytes within a block.
+struct Extent {
+  std::uint64_t offset;
+  std::uint64_t bytes;
+};
+
+/// How one call's blocks are cut up. A block is a run of rounds, and a round is the schedule's number of grains.
+/// Lane l takes rounds l, l + lanes, and so on. At tick t, stage s works on the lane's round number t - s * lag, so
+/// the steps of one tick never depend on each other, and need only what peers sent `lag` ticks before.
+struct Pipeline {
+  std::uint64_t block_bytes;
+  std::uint64_t round_bytes;
+  std::uint64_t rounds;
+  std::uint32_t grain_bytes;
+  std::uint32_t lanes;
+  std::uint32_t stages;
+  std::uint32_t lag;
+
+  [[nodiscard]] constexpr std::uint64_t rounds_of(std::uint32_t lane) const {
+    return (rounds - lane + lanes - 1) / lanes;
+  }
+  [[nodiscard]] constexpr std::uint64_t ticks(std::uint64_t lane_rounds) const {
+    return lane_rounds + std::uint64_t{stages - 1} * lag;
+  }
+
+  /// The stages that have work at a tick. `lag` is 1 or 2, which spares a division.
+  [[nodiscard]] constexpr Stages active(std::uint64_t tick, std::uint64_t lane_rounds) const {
+    const std::uint32_t shift = lag - 1;
+    const std::uint64_t last = tick >> shift;
+    return {tick < lane_rounds ? 0 : static_cast<std::uint32_t>(((tick - lane_rounds) >> shift) + 1),
+            last < stages ? static_cast<std::uint32_t>(last + 1) : stages};
+  }
+
+  /// The part of each block that an active step covers at a tick. The last round may leave it short or empty.
+  [[nodiscard]] constexpr Extent extent(const Step& step, std::uint32_t lane, std::uint64_t tick) const {
+    const std::uint64_t round = (tick - std::uint64_t{step.stage} * lag) * lanes + lane;
+    const std::uint64_t offset = round * round_bytes + std::uint64_t{step.first_grain} * grain_bytes;
+    const std::uint64_t whole = std::uint64_t{step.grains} * grain_bytes;
+    const std::uint64_t left = offset < block_bytes ? block_bytes - offset : 0;
+    return {offset, whole < left ? whole : left};
+  }
+};
+
+}  // namespace weft::plan

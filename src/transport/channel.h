@@ -1,0 +1,44 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+
+namespace weft::transport {
+
+/// The room that a channel has in each direction.
+struct WindowShape {
+  std::uint32_t slots;  ///< a power of two
+  std::uint32_t slot_bytes;
+};
+
+/// A queue of messages to one peer and another from it. Messages are written and read in place, in a fixed window of
+/// slots, and both ends know each one's length. Nothing here blocks, except `sleep`.
+class Channel {
+ public:
+  struct Message {
+    const std::byte* data;  ///< null if nothing has arrived
+    std::uint32_t signature;
+  };
+
+  Channel() = default;
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  virtual ~Channel() = default;
+
+  /// Where to write the next message, or null while the window is full.
+  virtual std::byte* try_claim(std::size_t bytes) = 0;
+  /// Sends the claimed message.
+  virtual void post(std::size_t bytes, std::uint32_t signature) = 0;
+
+  /// The oldest message that has not been released.
+  virtual Message try_receive(std::size_t bytes) = 0;
+  virtual void release() = 0;
+
+  /// Gives up the CPU until something may have changed, or `longest` has passed.
+  virtual void sleep(std::chrono::microseconds longest) = 0;
+  /// Whether the peer has exited or closed its communicator. What it sent before that can still be received.
+  [[nodiscard]] virtual bool peer_is_gone() const = 0;
+};
+
+}  // namespace weft::transport

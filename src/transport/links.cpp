@@ -1,0 +1,78 @@
+#include "transport/links.h"
+
+#include <sched.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+#include "diag/fail.h"
+#include "diag/log.h"
+
+namespace weft::transport {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+/// Some tens of microseconds. Where ranks outnumber CPUs, spinning only delays the rank that is awaited.
+constexpr int spins_with_a_cpu_each = 1000;
+constexpr auto yield_for = 900us;
+constexpr auto longest_sleep = 25ms;
+constexpr auto warn_after = 30s;
+
+}  // namespace
+
+Links::Links(SharedHost& host, Health& health, Options options)
+    : host_{host},
+      health_{health},
+      options_{std::move(options)},
+      spins_{host.is_crowded() ? 1 : spins_with_a_cpu_each} {}
+
+void Links::check_health() {
+  if (const auto failure = host_.published_failure()) health_.report(*failure);
+  health_.throw_if_failed();
+}
+
+void Links::wait_patiently(int rank, bool (*ready)(void*), void* argument) {
+  const Clock::time_point start = Clock::now();
+  do {
+    sched_yield();
+    if (ready(argument)) return;
+  } while (Clock::now() - start < yield_for);
+
+  Channel& awaited = channel(rank);
+  for (bool warned = false;;) {
+    // Looked at first, since a peer may send its last message and leave between the two looks.
+    const bool gone = awaited.peer_is_gone();
+    if (ready(argument)) return;
+    check_health();
+    const auto waited = Clock::now() - start;
+    if (gone) {
+      health_.report_departure(rank);
+    } else if (options_.timeout && waited > *options_.timeout) {
+      health_.report(
+          {ErrorCode::remote, text("{} has waited for {} for {:g} s, the limit that WEFT_TIMEOUT sets.",
+                                   health_.name_of(health_.rank()), health_.name_of(rank), options_.timeout->count())});
+    } else if (waited > warn_after && !std::exchange(warned, true)) {
+      log(LogLevel::warning, text("{} has been waiting for {} for {} s.", health_.name_of(health_.rank()),
+                                  health_.name_of(rank), warn_after.count()));
+    }
+    health_.throw_if_failed();
+    awaited.sleep(longest_sleep);
+  }
+}
+
+void Links::read_memory_of(int rank, std::uintptr_t from, std::byte* to, std::size_t bytes) {
+  if (host_.read_memory_of(options_.seat_of[rank], from, to, bytes)) return;
+  const int error = errno;
+  check_health();
+  if (error == ESRCH) health_.report_departure(rank);
+  health_.report(
+      {ErrorCode::system,
+       text("{} cannot read the input of {}: {}. If the buffers are valid, set WEFT_SINGLE_COPY=0.",
+            health_.name_of(health_.rank()), health_.name_of(rank), std::generic_category().message(error))});
+  health_.throw_if_failed();
+}
+
+}  // namespace weft::transport

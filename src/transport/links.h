@@ -1,0 +1,76 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "transport/channel.h"
+#include "transport/health.h"
+#include "transport/shm.h"
+
+namespace weft::transport {
+
+/// One rank's channels to all others, and the way to wait on them.
+class Links {
+ public:
+  struct Options {
+    /// The seat of each rank that shares memory with this one, and -1 for the others.
+    std::vector<int> seat_of;
+    /// Whether all ranks of the communicator can read each other's private memory.
+    bool single_copy = false;
+    std::optional<std::chrono::duration<double>> timeout;
+  };
+
+  Links(SharedHost& host, Health& health, Options options);
+
+  [[nodiscard]] Channel& channel(int rank) { return host_.channel(options_.seat_of[rank]); }
+  [[nodiscard]] Health& health() { return health_; }
+
+  /// Blocks until `ready()`, which polls the channel to `rank`. Throws if the communicator fails first.
+  template <typename Ready>
+  void wait(int rank, Ready ready) {
+    for (int spins = spins_; spins > 0; --spins) {
+      if (ready()) return;
+      pause();
+    }
+    wait_patiently(rank, [](void* erased) { return (*static_cast<Ready*>(erased))(); }, &ready);
+  }
+
+  /// Block for room to send, and for a message that must belong to the call with this signature.
+  std::byte* claim(int rank, Channel& channel, std::size_t bytes) {
+    std::byte* data = channel.try_claim(bytes);
+    if (data == nullptr) wait(rank, [&] { return (data = channel.try_claim(bytes)) != nullptr; });
+    return data;
+  }
+  const std::byte* receive(int rank, Channel& channel, std::size_t bytes, std::uint32_t signature) {
+    Channel::Message message{};
+    wait(rank, [&] { return (message = channel.try_receive(bytes)).data != nullptr; });
+    if (message.signature != signature) [[unlikely]] {
+      health_.report_mismatch(rank);
+      health_.throw_if_failed();
+    }
+    return message.data;
+  }
+
+  [[nodiscard]] bool single_copy() const { return options_.single_copy; }
+  /// Copies from the private memory of `rank`. Needs `single_copy`.
+  void read_memory_of(int rank, std::uintptr_t from, std::byte* to, std::size_t bytes);
+
+ private:
+  static void pause() {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+
+  void wait_patiently(int rank, bool (*ready)(void*), void* argument);
+  void check_health();
+
+  SharedHost& host_;
+  Health& health_;
+  Options options_;
+  int spins_;
+};
+
+}  // namespace weft::transport

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "os/memory_map.h"
+#include "transport/channel.h"
+#include "weft/error.h"
+
+namespace weft::transport {
+
+/// One rank's view of the memory that the ranks of a host share: a window for each ordered pair of seats, who is still
+/// there, and the first failure.
+class SharedHost {
+ public:
+  /// Makes the memory. One rank does, and passes it to the others.
+  static os::Descriptor create(int seats, WindowShape shape);
+
+  SharedHost(const os::Descriptor& memory, int seat, int seats, WindowShape shape);
+  SharedHost(const SharedHost&) = delete;
+  SharedHost& operator=(const SharedHost&) = delete;
+  ~SharedHost();
+
+  [[nodiscard]] Channel& channel(int seat) { return *channels_[seat]; }
+
+  /// Marks this seat as taken for as long as the calling thread lives, or until it calls `leave`. The kernel takes the
+  /// mark away if the process dies, whatever its children inherited.
+  void arrive();
+  void leave();
+  /// Tells the others that this seat will send no more. Any thread may call this.
+  void withdraw();
+  /// Notices seats whose process has died. Only valid once all have arrived.
+  void look_for_departures();
+  [[nodiscard]] bool is_gone(int seat) const;
+
+  /// Whether the host's ranks outnumber the CPUs that they may use.
+  [[nodiscard]] bool is_crowded() const;
+
+  /// The first failure that any seat has published.
+  void publish(const Error& error);
+  [[nodiscard]] std::optional<Error> published_failure() const;
+
+  /// Whether the kernel lets this process read another seat's private memory.
+  [[nodiscard]] bool can_read_memory_of(int seat) const;
+  /// Copies from another seat's private memory, in one pass. Returns false, with `errno` set, if that fails.
+  [[nodiscard]] bool read_memory_of(int seat, std::uintptr_t from, std::byte* to, std::size_t bytes) const;
+
+ private:
+  struct Header;
+  struct Seat;
+  class ShmChannel;
+
+  [[nodiscard]] Header& header() const;
+  [[nodiscard]] Seat& state_of(int seat) const;
+
+  os::MemoryMap memory_;
+  int seat_;
+  int seats_;
+  std::uint64_t cookie_;  ///< peers read this to prove that a process id means this process to them
+  std::vector<std::unique_ptr<Channel>> channels_;
+};
+
+}  // namespace weft::transport

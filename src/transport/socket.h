@@ -1,0 +1,77 @@
+#pragma once
+
+#include <chrono>
+#include <span>
+#include <string>
+#include <type_traits>
+
+#include "diag/fail.h"
+#include "os/descriptor.h"
+#include "transport/socket_address.h"
+
+namespace weft::transport {
+
+using Clock = std::chrono::steady_clock;
+using Deadline = Clock::time_point;
+
+/// The bytes of a plain value, and back. Ranks of one wire version share their layouts.
+template <typename Plain>
+std::string to_bytes(const Plain& value) {
+  static_assert(std::is_trivially_copyable_v<Plain>);
+  return {reinterpret_cast<const char*>(&value), sizeof value};
+}
+
+template <typename Plain>
+Plain from_bytes(std::string_view bytes) {
+  static_assert(std::is_trivially_copyable_v<Plain>);
+  if (bytes.size() != sizeof(Plain))
+    fail(ErrorCode::remote, "another rank sent {} bytes where {} belong.", bytes.size(), sizeof(Plain));
+  Plain value;
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
+  return value;
+}
+
+/// A connected, non-blocking stream socket. Its operations wait up to a deadline, and name `peer` when they fail.
+class Socket {
+ public:
+  Socket() = default;
+  Socket(os::Descriptor fd, std::string peer);
+
+  /// Starts to connect, without waiting. A failure shows when the socket is used.
+  static Socket dial(const SocketAddress& address, std::string peer);
+  /// With `until_listening`, a refusal is retried, since the other side may not have started yet.
+  static Socket connect(const SocketAddress& address, const std::string& peer, Deadline deadline,
+                        bool until_listening = false);
+
+  void write(std::string_view bytes, Deadline deadline) const;
+  [[nodiscard]] std::string read(std::size_t bytes, Deadline deadline) const;
+
+  /// Bytes with their length in front. Longer ones than `max_bytes` are refused before any memory is spent on them.
+  void send(std::string_view message, Deadline deadline) const;
+  [[nodiscard]] std::string receive(std::size_t max_bytes, Deadline deadline) const;
+
+  /// Passes an open file over a Unix socket.
+  void send_descriptor(const os::Descriptor& file, Deadline deadline) const;
+  [[nodiscard]] os::Descriptor receive_descriptor(Deadline deadline) const;
+
+  [[nodiscard]] int fd() const { return fd_.get(); }
+  [[nodiscard]] const std::string& peer() const { return peer_; }
+  void rename(std::string peer) { peer_ = std::move(peer); }
+
+ private:
+  [[nodiscard]] bool wait_for(short events, Deadline deadline) const;
+  template <typename Attempt>
+  std::size_t retry(short events, Deadline deadline, Attempt attempt) const;
+
+  os::Descriptor fd_;
+  std::string peer_;
+  int connect_error_ = 0;
+};
+
+/// What is left until `deadline`, as a timeout for poll.
+int milliseconds_until(Deadline deadline);
+
+/// The error for a peer that cannot be connected to.
+Error unreachable(const std::string& peer, const SocketAddress& address, int error_number);
+
+}  // namespace weft::transport

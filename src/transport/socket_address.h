@@ -1,0 +1,42 @@
+#pragma once
+
+#include <netinet/in.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace weft::transport {
+
+/// An IPv4, IPv6 or abstract Unix address, as plain bytes that ranks can exchange.
+struct SocketAddress {
+  sockaddr_in6 storage{};
+  socklen_t length = 0;
+
+  /// Reads "host:port" or "[IPv6]:port".
+  static SocketAddress resolve(std::string_view host_and_port);
+  /// Binding to this picks an unused abstract Unix name.
+  static SocketAddress any_local();
+
+  [[nodiscard]] const sockaddr* raw() const { return reinterpret_cast<const sockaddr*>(&storage); }
+  [[nodiscard]] int family() const { return storage.sin6_family; }
+  [[nodiscard]] std::string str() const;
+};
+
+struct Interface {
+  std::string name;
+  SocketAddress address;  ///< with port 0
+  bool loopback = false;
+  bool bridge = false;
+};
+
+/// This host's interfaces that are up and have an address that other hosts could use.
+std::vector<Interface> list_interfaces();
+
+/// The interface to listen on. `filter` is NCCL_SOCKET_IFNAME: a list of prefixes, or after `=` of whole names, or
+/// after
+/// `^` or `^=` of those to avoid. Without one, InfiniBand comes first, and container bridges and loopback last.
+/// `family` is AF_INET, AF_INET6, or AF_UNSPEC to prefer IPv4.
+Interface choose_interface(const std::vector<Interface>& interfaces, std::string_view filter, int family);
+
+}  // namespace weft::transport

@@ -1,0 +1,380 @@
+// HIP's C functions. Each checks what the real one checks, and reports by throwing a Status.
+
+#include <cstdio>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "hipsim/kernels.h"
+#include "hipsim/memory.h"
+#include "hipsim/streams.h"
+
+namespace hipsim {
+namespace {
+
+thread_local int current = 0;
+thread_local Status last_error = success;
+
+template <typename Body>
+int api(const Body& body) noexcept {
+  try {
+    require(device_count() > 0, no_device);
+    body();
+    return success;
+  } catch (const Status& status) {
+    if (status != not_ready) last_error = status;
+    return status;
+  } catch (...) {
+    return last_error = out_of_memory;
+  }
+}
+
+template <typename T>
+T& out(T* pointer) {
+  require(pointer != nullptr);
+  return *pointer;
+}
+
+void require_device(int device) { require(device >= 0 && device < device_count(), invalid_device); }
+
+/// Objects that the program knows by handle, so that a stale or foreign handle is refused.
+template <typename T>
+class Handles {
+ public:
+  static void* add(T value) {
+    const std::scoped_lock lock{self().mutex_};
+    auto object = std::make_unique<T>(std::move(value));
+    T* handle = object.get();
+    self().objects_[handle] = std::move(object);
+    return handle;
+  }
+
+  template <typename Use>
+  static auto with(void* handle, const Use& use) {
+    const std::scoped_lock lock{self().mutex_};
+    require(self().objects_.contains(handle), invalid_handle);
+    return use(*self().objects_.at(handle));
+  }
+
+  static T get(void* handle) {
+    return with(handle, [](const T& value) { return value; });
+  }
+
+  static void remove(void* handle) {
+    const std::scoped_lock lock{self().mutex_};
+    require(self().objects_.erase(handle) == 1, invalid_handle);
+  }
+
+ private:
+  static Handles& self() {
+    static auto* instance = new Handles;
+    return *instance;
+  }
+
+  std::mutex mutex_;
+  std::map<void*, std::unique_ptr<T>> objects_;
+};
+
+struct Event {
+  int device;
+  Completion completion;
+};
+struct Module {
+  int device;
+  std::string_view code;
+};
+struct Function {
+  int device;
+};
+struct PointerAttributes {
+  int type;
+  int device;
+  void* device_pointer;
+  void* host_pointer;
+  int is_managed;
+  unsigned flags;
+};
+
+/// Where the host can reach these bytes, which must lie in one allocation or in none.
+std::byte* reach(const void* address, std::size_t bytes) {
+  require(address != nullptr);
+  const auto region = region_of(address);
+  if (!region) return static_cast<std::byte*>(const_cast<void*>(address));
+  require(region->holds(address, bytes));
+  return region->translate(address);
+}
+
+void free_memory(void* address, bool imported, bool pinned) {
+  if (address == nullptr) return;
+  const Region region = region_of(address).value_or(Region{});
+  require(region.bytes > 0 && region.imported == imported && (region.kind == Kind::pinned) == pinned);
+  synchronize_device(region.device);
+  release(address);
+}
+
+int attribute_value(int attribute) {
+  const std::string name = architecture();
+  switch (attribute) {
+    case 16: return 0;  // integrated
+    case 23: return name.at(3) - '0';
+    case 61: return name.at(4) - '0';
+    case 63: return setting("HIPSIM_COMPUTE_UNITS", 12);
+    case 65: return 0;  // pageable memory access
+    case 87: return 64;
+    default: throw invalid_value;
+  }
+}
+
+}  // namespace
+}  // namespace hipsim
+
+using namespace hipsim;
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+/// Lets a program say that its figures come from the stand-in. The library never looks for it.
+int hipsimIsStandIn() { return 1; }
+
+int hipInit(unsigned flags) {
+  return api([&] { require(flags == 0); });
+}
+int hipRuntimeGetVersion(int* version) {
+  return api([&] { out(version) = 60'300'000; });
+}
+int hipGetLastError() { return std::exchange(last_error, success); }
+int hipPeekAtLastError() { return last_error; }
+
+const char* hipGetErrorString(int status) {
+  switch (status) {
+    case success: return "no error";
+    case invalid_value: return "invalid argument";
+    case out_of_memory: return "out of memory";
+    case invalid_configuration: return "invalid configuration argument";
+    case no_device: return "no ROCm-capable device is detected";
+    case invalid_device: return "invalid device ordinal";
+    case invalid_image: return "device kernel image is invalid";
+    case invalid_context: return "invalid device context";
+    case no_binary_for_gpu: return "no kernel image is available for execution on the device";
+    case invalid_handle: return "invalid resource handle";
+    case not_found: return "named symbol not found";
+    case not_ready: return "device not ready";
+    case peer_access_already_enabled: return "peer access is already enabled";
+    default: return "unknown error";
+  }
+}
+
+// Devices
+
+int hipGetDeviceCount(int* count) {
+  if (count != nullptr) *count = 0;
+  return api([&] { out(count) = device_count(); });
+}
+int hipGetDevice(int* device) {
+  return api([&] { out(device) = current; });
+}
+int hipSetDevice(int device) {
+  return api([&] {
+    require_device(device);
+    current = device;
+  });
+}
+int hipDeviceSynchronize() {
+  return api([&] { synchronize_device(current); });
+}
+int hipDeviceGetAttribute(int* value, int attribute, int device) {
+  return api([&] {
+    require_device(device);
+    out(value) = attribute_value(attribute);
+  });
+}
+int hipDeviceGetPCIBusId(char* id, int length, int device) {
+  return api([&] {
+    require_device(device);
+    require(length > 0 && std::snprintf(&out(id), length, "0000:%02x:00.0", 0x80 + device) < length);
+  });
+}
+int hipDeviceEnablePeerAccess(int peer, unsigned flags) {
+  return api([&] {
+    require(flags == 0);
+    require_device(peer);
+    require(peer != current, invalid_device);
+    require(enable_peer_access(current, peer), peer_access_already_enabled);
+  });
+}
+
+// Memory
+
+int hipExtMallocWithFlags(void** address, std::size_t bytes, unsigned flags) {
+  return api([&] {
+    require(address != nullptr && (flags == 0 || flags == 1 || flags == 3));
+    *address = allocate(bytes, Kind::device, current);
+  });
+}
+int hipMalloc(void** address, std::size_t bytes) { return hipExtMallocWithFlags(address, bytes, 0); }
+int hipMallocManaged(void** address, std::size_t bytes, unsigned flags) {
+  return api([&] {
+    require(address != nullptr && bytes > 0 && (flags == 1 || flags == 2));
+    *address = allocate(bytes, Kind::managed, current);
+  });
+}
+int hipHostMalloc(void** address, std::size_t bytes, unsigned flags) {
+  return api([&] {
+    require(address != nullptr && flags >> 30 != 3);  // coherent and non-coherent at once
+    *address = allocate(bytes, Kind::pinned, current);
+  });
+}
+int hipFree(void* address) {
+  return api([&] { free_memory(address, false, false); });
+}
+int hipHostFree(void* address) {
+  return api([&] { free_memory(address, false, true); });
+}
+
+int hipPointerGetAttributes(PointerAttributes* attributes, const void* address) {
+  return api([&] {
+    require(address != nullptr);
+    out(attributes) = {.device = -2};
+    const auto region = region_of(address);
+    if (!region) return;
+    void* pointer = const_cast<void*>(address);
+    *attributes = {static_cast<int>(region->kind), region->device, pointer,
+                   region->kind == Kind::device ? nullptr : pointer, region->kind == Kind::managed ? 1 : 0};
+  });
+}
+
+int hipMemcpyAsync(void* to, const void* from, std::size_t bytes, int kind, void* stream) {
+  return api([&] {
+    require(kind >= 0 && kind <= 4);
+    if (bytes == 0) return;
+    const Completion done = enqueue(stream, current, [bytes, target = reach(to, bytes), source = reach(from, bytes)] {
+      std::memmove(target, source, bytes);
+    });
+    // Copies of pageable memory are not asynchronous.
+    if (!region_of(to) || !region_of(from)) wait_for(done);
+  });
+}
+int hipMemsetAsync(void* to, int value, std::size_t bytes, void* stream) {
+  return api([&] {
+    if (bytes == 0) return;
+    require(region_of(to).has_value());
+    enqueue(stream, current, [=, target = reach(to, bytes)] { std::memset(target, value, bytes); });
+  });
+}
+int hipMemset(void* to, int value, std::size_t bytes) { return hipMemsetAsync(to, value, bytes, nullptr); }
+
+int hipIpcGetMemHandle(IpcHandle* handle, void* address) {
+  return api([&] { out(handle) = export_region(address); });
+}
+int hipIpcOpenMemHandle(void** address, IpcHandle handle, unsigned flags) {
+  return api([&] {
+    require(address != nullptr && flags == 1);
+    *address = import_region(handle, current);
+  });
+}
+int hipIpcCloseMemHandle(void* address) {
+  return api([&] { free_memory(&out(static_cast<char*>(address)), true, false); });
+}
+
+// Streams and events
+
+int hipStreamCreateWithFlags(void** stream, unsigned flags) {
+  return api([&] {
+    require(stream != nullptr && flags <= 1);
+    *stream = create_stream(current, flags == 0);
+  });
+}
+int hipStreamCreate(void** stream) { return hipStreamCreateWithFlags(stream, 0); }
+int hipStreamDestroy(void* stream) {
+  return api([&] { destroy_stream(stream); });
+}
+int hipStreamSynchronize(void* stream) {
+  return api([&] { wait_for(tail_of(stream, current)); });
+}
+int hipStreamQuery(void* stream) {
+  return api([&] { require(is_done(tail_of(stream, current)), not_ready); });
+}
+int hipStreamIsCapturing(void* stream, int* status) {
+  return api([&] {
+    device_of(stream, current);
+    out(status) = 0;
+  });
+}
+int hipStreamWaitEvent(void* stream, void* event, unsigned flags) {
+  return api([&] {
+    require(flags == 0);
+    enqueue(stream, current, [completion = Handles<Event>::get(event).completion] { wait_for(completion); });
+  });
+}
+int hipLaunchHostFunc(void* stream, void (*function)(void*), void* argument) {
+  return api([&] {
+    require(function != nullptr);
+    enqueue(stream, current, [=] { function(argument); });
+  });
+}
+int hipMemcpy(void* to, const void* from, std::size_t bytes, int kind) {
+  const int status = hipMemcpyAsync(to, from, bytes, kind, nullptr);
+  return status != success ? status : hipStreamSynchronize(nullptr);
+}
+
+int hipEventCreateWithFlags(void** event, unsigned flags) {
+  return api([&] {
+    require(event != nullptr && (flags & 0x1fff'fff8) == 0);
+    *event = Handles<Event>::add({current, {}});
+  });
+}
+int hipEventCreate(void** event) { return hipEventCreateWithFlags(event, 0); }
+int hipEventDestroy(void* event) {
+  return api([&] { Handles<Event>::remove(event); });
+}
+int hipEventRecord(void* event, void* stream) {
+  return api([&] {
+    Handles<Event>::with(event, [&](Event& recorded) {
+      require(recorded.device == device_of(stream, current), invalid_handle);
+      recorded.completion = tail_of(stream, current);
+    });
+  });
+}
+int hipEventSynchronize(void* event) {
+  return api([&] { wait_for(Handles<Event>::get(event).completion); });
+}
+int hipEventQuery(void* event) {
+  return api([&] { require(is_done(Handles<Event>::get(event).completion), not_ready); });
+}
+
+// Modules. One is loaded for the current device, and its functions run on that device alone.
+
+int hipModuleLoadData(void** module, const void* image) {
+  return api([&] {
+    require(module != nullptr && image != nullptr);
+    *module = Handles<Module>::add({current, code_for_this_gpu(image)});
+  });
+}
+int hipModuleUnload(void* module) {
+  return api([&] { Handles<Module>::remove(module); });
+}
+int hipModuleGetFunction(void** function, void* module, const char* name) {
+  return api([&] {
+    require(function != nullptr && name != nullptr);
+    const Module loaded = Handles<Module>::get(module);
+    require(has_kernel(loaded.code, name), not_found);
+    *function = Handles<Function>::add({loaded.device});
+  });
+}
+int hipModuleLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                          unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** arguments,
+                          void** extra) {
+  return api([&] {
+    const int device = Handles<Function>::get(function).device;
+    require(device == device_of(stream, current), invalid_handle);
+    require(grid_x > 0 && grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1, invalid_configuration);
+    require(shared_bytes <= 64 << 10 && arguments != nullptr && extra == nullptr);
+    enqueue(stream, current, prepare_launch(device, grid_x, block_x, arguments));
+  });
+}
+
+}  // extern "C"
+#pragma GCC visibility pop

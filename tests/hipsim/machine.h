@@ -1,0 +1,45 @@
+#pragma once
+
+// libhipsim.so stands in for the HIP runtime in tests. It is strict rather than fast. docs/gpu.md lists what it checks.
+
+#include <cstdint>
+#include <cstdlib>
+#include <string>
+
+namespace hipsim {
+
+/// HIP's error codes, written out apart from the library's own copy so that a wrong value there shows.
+enum Status : int {  // NOLINT(performance-enum-size): this is HIP's ABI
+  success = 0,
+  invalid_value = 1,
+  out_of_memory = 2,
+  invalid_configuration = 9,
+  no_device = 100,
+  invalid_device = 101,
+  invalid_image = 200,
+  invalid_context = 201,
+  no_binary_for_gpu = 209,
+  invalid_handle = 400,
+  not_found = 500,
+  not_ready = 600,
+  peer_access_already_enabled = 704,
+};
+
+/// Throws the status that the API function will return, unless `condition` holds.
+inline void require(bool condition, Status otherwise = invalid_value) {
+  if (!condition) throw otherwise;
+}
+
+inline int setting(const char* name, int fallback) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? fallback : static_cast<int>(std::strtol(value, nullptr, 10));
+}
+
+inline int device_count() { return setting("HIPSIM_DEVICES", 8); }
+
+inline std::string architecture() {
+  const char* value = std::getenv("HIPSIM_ARCH");
+  return value == nullptr ? "gfx942" : value;
+}
+
+}  // namespace hipsim

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <optional>
+
+#include "hipsim/machine.h"
+
+namespace hipsim {
+
+/// With the values of hipMemoryType.
+enum class Kind : std::uint8_t { pinned = 1, device = 2, managed = 3 };
+
+/// An allocation. Device memory has two addresses: the program's, where any access is a segmentation fault, and a
+/// hidden one through which kernels and copies reach it.
+struct Region {
+  std::uintptr_t begin = 0;
+  std::size_t bytes = 0;
+  std::byte* backing = nullptr;
+  Kind kind = Kind::device;
+  int device = 0;
+  bool imported = false;
+
+  [[nodiscard]] bool holds(const void* address, std::size_t count) const {
+    const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(address) - begin;
+    return offset < bytes && count <= bytes - offset;
+  }
+  [[nodiscard]] std::byte* translate(const void* address) const {
+    return backing + (reinterpret_cast<std::uintptr_t>(address) - begin);
+  }
+};
+
+using IpcHandle = std::array<char, 64>;
+
+void* allocate(std::size_t bytes, Kind kind, int device);
+/// `address` must be the start of a region.
+void release(void* address);
+std::optional<Region> region_of(const void* address);
+
+/// A handle stands for the whole allocation, wherever in it `address` points.
+IpcHandle export_region(const void* address);
+void* import_region(const IpcHandle& handle, int device);
+
+/// Returns false if access was enabled already.
+bool enable_peer_access(int device, int peer);
+
+/// The region through which a kernel on `device` may touch these bytes. If there is none, the process ends, as it does
+/// on a real GPU.
+Region region_for_kernel(const void* address, std::size_t bytes, int device);
+
+}  // namespace hipsim

@@ -1,0 +1,139 @@
+#include "hipsim/streams.h"
+
+#include <condition_variable>
+#include <deque>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+namespace hipsim {
+namespace {
+
+struct Stream {
+  int device = 0;
+  bool blocking = false;
+  bool is_default = false;
+  bool destroyed = false;
+  std::deque<std::packaged_task<void()>> queue;
+  std::condition_variable changed;
+  Completion tail;
+};
+
+class Streams {
+ public:
+  std::mutex mutex;
+
+  Stream& add(int device, bool blocking) {
+    auto stream = std::make_shared<Stream>();
+    stream->device = device;
+    stream->blocking = blocking;
+    all_[stream.get()] = stream;
+    std::thread{[this, stream] { serve(*stream); }}.detach();
+    return *stream;
+  }
+
+  Stream& find(void* handle, int device) {
+    if (handle == nullptr) {
+      Stream*& stream = defaults_[device];
+      if (stream == nullptr) (stream = &add(device, true))->is_default = true;
+      return *stream;
+    }
+    const auto found = all_.find(handle);
+    require(found != all_.end() && !found->second->destroyed, invalid_handle);
+    return *found->second;
+  }
+
+  template <typename Wanted>
+  std::vector<Completion> tails(int device, Wanted wanted) const {
+    std::vector<Completion> found;
+    for (const auto& [handle, stream] : all_) {
+      if (stream->device == device && wanted(*stream)) found.push_back(stream->tail);
+    }
+    return found;
+  }
+
+ private:
+  /// A destroyed stream still finishes its work.
+  void serve(Stream& stream) {
+    std::unique_lock lock{mutex};
+    while (true) {
+      stream.changed.wait(lock, [&] { return stream.destroyed || !stream.queue.empty(); });
+      if (stream.queue.empty()) break;
+      std::packaged_task<void()> task = std::move(stream.queue.front());
+      stream.queue.pop_front();
+      lock.unlock();
+      task();
+      lock.lock();
+    }
+    all_.erase(&stream);
+  }
+
+  std::map<void*, std::shared_ptr<Stream>> all_;
+  std::map<int, Stream*> defaults_;
+};
+
+Streams& streams() {
+  static auto* instance = new Streams;
+  return *instance;
+}
+
+}  // namespace
+
+void wait_for(const Completion& completion) {
+  if (completion.valid()) completion.wait();
+}
+
+bool is_done(const Completion& completion) {
+  return !completion.valid() || completion.wait_for(std::chrono::seconds{0}) == std::future_status::ready;
+}
+
+void* create_stream(int device, bool blocking) {
+  const std::scoped_lock lock{streams().mutex};
+  return &streams().add(device, blocking);
+}
+
+void destroy_stream(void* handle) {
+  require(handle != nullptr, invalid_handle);
+  const std::scoped_lock lock{streams().mutex};
+  Stream& stream = streams().find(handle, 0);
+  stream.destroyed = true;
+  stream.changed.notify_one();
+}
+
+int device_of(void* handle, int device) {
+  const std::scoped_lock lock{streams().mutex};
+  return handle == nullptr ? device : streams().find(handle, device).device;
+}
+
+Completion enqueue(void* handle, int device, std::function<void()> work) {
+  const std::scoped_lock lock{streams().mutex};
+  Stream& stream = streams().find(handle, device);
+  auto before = streams().tails(stream.device, [&](const Stream& other) {
+    return stream.blocking && other.blocking && stream.is_default != other.is_default;
+  });
+  // The task lets go of what it holds once it has run, or each completion would keep all earlier ones alive.
+  stream.queue.emplace_back([before = std::move(before), work = std::move(work)]() mutable {
+    for (const Completion& completion : std::exchange(before, {})) wait_for(completion);
+    std::exchange(work, nullptr)();
+  });
+  stream.changed.notify_one();
+  return stream.tail = stream.queue.back().get_future().share();
+}
+
+Completion tail_of(void* handle, int device) {
+  if (handle == nullptr) return enqueue(handle, device, [] {});
+  const std::scoped_lock lock{streams().mutex};
+  return streams().find(handle, device).tail;
+}
+
+void synchronize_device(int device) {
+  std::unique_lock lock{streams().mutex};
+  const std::vector<Completion> tails = streams().tails(device, [](const Stream&) { return true; });
+  lock.unlock();
+  for (const Completion& tail : tails) wait_for(tail);
+}
+
+}  // namespace hipsim

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <future>
+
+#include "hipsim/machine.h"
+
+namespace hipsim {
+
+/// Becomes ready when some work, and all before it on its stream, is done. An empty one is done.
+using Completion = std::shared_future<void>;
+
+void wait_for(const Completion& completion);
+bool is_done(const Completion& completion);
+
+/// A handle is one of these, or null for the default stream of `device`. Any other handle is refused.
+void* create_stream(int device, bool blocking);
+void destroy_stream(void* handle);
+int device_of(void* handle, int device);
+
+/// Runs `work` on the stream's own thread, later. The default stream and blocking streams wait for each other.
+Completion enqueue(void* handle, int device, std::function<void()> work);
+
+/// Completes with all that the stream has been given so far.
+Completion tail_of(void* handle, int device);
+void synchronize_device(int device);
+
+}  // namespace hipsim
