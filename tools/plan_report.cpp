@@ -45,6 +45,10 @@ class Figures {
     const auto bound = bound_gb_per_s();
     return bound && gb_per_s ? std::optional{*gb_per_s / *bound} : std::nullopt;
   }
+  [[nodiscard]] std::optional<double> share_of_links(std::optional<double> gb_per_s) const {
+    const auto& links = report_.links_alone;
+    return links && gb_per_s ? *gb_per_s / bus_gb_per_s(links->ns_per_block_byte) : share(gb_per_s);
+  }
   [[nodiscard]] std::optional<double> in_links(std::optional<double> gb_per_s) const {
     const double one = graph_.fabric_of(0).link_gb_per_s();
     return one > 0 && gb_per_s ? std::optional{*gb_per_s / one} : std::nullopt;
@@ -92,9 +96,9 @@ std::string describe_size(const PlanReport& report, const PlanReport::Size& size
   if (const auto limit = figures.link_limit_gb_per_s(chosen)) {
     const auto as_busy =
         std::ranges::count_if(loads, [&](const auto& load) { return busy_share(load, loads[0]) > 0.99; });
-    out += text("Bottleneck: {} ({:g} GB/s){}; it allows {}, {} of the bound\n", loads[0].resource->name,
+    out += text("Bottleneck: {} ({:g} GB/s){}; it allows {}, {} of the links' bound\n", loads[0].resource->name,
                 loads[0].resource->gb_per_s, as_busy > 1 ? text(", with {} more within 1%", as_busy - 1) : "",
-                figures.rate(*limit), percent(figures.share(limit)));
+                figures.rate(*limit), percent(figures.share_of_links(limit)));
   }
   std::vector<Row> rows{
       {"algorithm", "simulated us", "simulated GB/s", "of bound", "link limit GB/s", "of bound", "stages"}};
@@ -103,7 +107,7 @@ std::string describe_size(const PlanReport& report, const PlanReport::Size& size
     const auto limit = figures.link_limit_gb_per_s(choice);
     rows.push_back({std::string{choice.algorithm->name}, text("{:.1f}", choice.time_us), text("{:.1f}", simulated),
                     percent(figures.share(simulated)), limit ? text("{:.1f}", *limit) : "-",
-                    percent(figures.share(limit)), text("{}", choice.simulator->stages())});
+                    percent(figures.share_of_links(limit)), text("{}", choice.simulator->stages())});
   }
   return out + '\n' + topology::format_table(rows, 1);
 }
@@ -134,7 +138,7 @@ Json choice_to_json(const Figures& figures, const PlanReport::Size& size, const 
           {"simulated_share_of_bound", or_null(figures.share(simulated))},
           {"link_limit_bus_gb_per_s", or_null(limit)},
           {"link_limit_links", or_null(figures.in_links(limit))},
-          {"link_limit_share_of_bound", or_null(figures.share(limit))},
+          {"link_limit_share_of_bound", or_null(figures.share_of_links(limit))},
           {"stages", pipeline.stages},
           {"lanes", pipeline.lanes},
           {"rounds", pipeline.rounds},
@@ -149,6 +153,9 @@ std::string to_text(const PlanReport& report) {
   if (report.bound)
     out += text("Bound: {} ({})\n", figures.rate(figures.bus_gb_per_s(report.bound->ns_per_block_byte)),
                 report.bound->reason);
+  if (report.links_alone)
+    out += text("The links alone would allow {}\n",
+                figures.rate(figures.bus_gb_per_s(report.links_alone->ns_per_block_byte)));
   out += report.sizes.size() == 1 ? describe_size(report, report.sizes[0]) : describe_sweep(report);
   return out + "\nRates are bus bandwidths, as in rccl-tests. Times are simulated, not measured.\n";
 }

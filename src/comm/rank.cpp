@@ -86,14 +86,13 @@ Rank::~Rank() {
 
 /// A host's first rank makes the memory, and hands its descriptor to the others over a Unix socket.
 void Rank::share_memory(Bootstrap& bootstrap, const Roster& roster, const plan::Engine& engine) {
-  const transport::WindowShape shape{engine.slots, engine.slot_bytes};
   const auto seats = static_cast<int>(neighbours_.size());
   const int first = neighbours_.front();
   os::Descriptor memory;
   std::optional<transport::Listener> listener;
   const Strings addresses = bootstrap.all_gather([&] {
     if (rank_ != first) return std::string{};
-    memory = transport::SharedHost::create(seats, shape);
+    memory = transport::SharedHost::create(seats, engine.slot_bytes);
     return transport::to_bytes(listener.emplace(transport::SocketAddress::any_local(), bootstrap.secret()).address());
   });
   bootstrap.together([&] {
@@ -111,21 +110,22 @@ void Rank::share_memory(Bootstrap& bootstrap, const Roster& roster, const plan::
           transport::call(address, health_->name_of(first), {.secret = bootstrap.secret(), .rank = rank_}, deadline)
               .receive_descriptor(deadline);
     }
-    shared_ = std::make_unique<transport::SharedHost>(memory, roster.members[rank_].seat, seats, shape);
+    shared_ = std::make_unique<transport::SharedHost>(memory, roster.members[rank_].seat, seats, engine.slot_bytes);
     monitor_ = std::make_unique<Monitor>(*shared_);
   });
 }
 
 void Rank::start_cpu(Bootstrap& bootstrap, const Roster& roster, const Settings& settings) {
+  using Policy = host::SingleCopy::Policy;
   const Strings can_read = bootstrap.all_gather([&] {
-    bool all = settings.single_copy && roster.hosts.size() == 1;
+    bool all = settings.single_copy != Policy::never && roster.hosts.size() == 1;
     for (int seat = 0; all && seat < std::ssize(neighbours_); ++seat) all = shared_->can_read_memory_of(seat);
     return all ? "yes" : "";
   });
-  links_ = std::make_unique<transport::Links>(
-      *shared_, *health_,
-      transport::Links::Options{roster.seats_beside(rank_), std::ranges::count(can_read, "") == 0, settings.timeout});
-  cpu_ = std::make_unique<host::Executor>(*links_, size_);
+  links_ = std::make_unique<transport::Links>(*shared_, *health_,
+                                              transport::Links::Options{roster.seats_beside(rank_), settings.timeout});
+  cpu_ = std::make_unique<host::Executor>(*links_, size_,
+                                          std::ranges::count(can_read, "") == 0 ? settings.single_copy : Policy::never);
 }
 
 void Rank::start_gpu(Bootstrap& bootstrap, const Roster& roster, const plan::Engine& engine) {

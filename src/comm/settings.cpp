@@ -23,8 +23,6 @@ Value one_of(std::string_view value, std::initializer_list<std::pair<std::string
   fail(ErrorCode::invalid_argument, "it must be one of {}.", joined(names));
 }
 
-bool flag(std::string_view value) { return one_of<bool>(value, {{"0", false}, {"1", true}}); }
-
 std::optional<std::chrono::duration<double>> seconds(std::string_view value) {
   value = topology::trim(value);
   if (value.empty()) return std::nullopt;
@@ -57,9 +55,14 @@ constexpr std::array table{
             "How long start-up, or a call on the CPU, may wait for another rank. Unset: 30 minutes for start-up, and "
             "no limit for calls.",
             [](std::string_view value, Settings& into) { into.timeout = seconds(value); }},
-    Setting{"WEFT_SINGLE_COPY", "0 or 1", "1", Scope::rank,
-            "Let CPU ranks read each other's inputs with process_vm_readv, where that is allowed and faster.",
-            [](std::string_view value, Settings& into) { into.single_copy = flag(value); }},
+    Setting{"WEFT_SINGLE_COPY", "auto, 0 or 1", "auto", Scope::job,
+            "Whether CPU ranks read large blocks straight from each other's inputs, where the kernel allows it. With "
+            "auto they do where that proves faster.",
+            [](std::string_view value, Settings& into) {
+              using Policy = host::SingleCopy::Policy;
+              into.single_copy =
+                  one_of<Policy>(value, {{"auto", Policy::where_faster}, {"0", Policy::never}, {"1", Policy::always}});
+            }},
     Setting{"WEFT_HIP_LIBRARY", "path", "", Scope::rank,
             "The HIP runtime to load. Unset: the one that the process has, or else the system's.",
             as_text<&Settings::hip_library>},

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "diag/log.h"
+#include "host/single_copy.h"
 #include "plan/algorithms/algorithm.h"
 
 namespace weft::comm {
@@ -18,7 +19,7 @@ struct Settings {
   std::vector<const plan::Algorithm*> algorithms;
   std::vector<plan::DeadLink> dead_links;
   std::optional<std::chrono::duration<double>> timeout;
-  bool single_copy = false;
+  host::SingleCopy::Policy single_copy = host::SingleCopy::Policy::never;
   std::string hip_library;
   std::string secret;
   LogLevel log_level = LogLevel::warning;

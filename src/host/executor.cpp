@@ -1,14 +1,10 @@
 #include "host/executor.h"
 
-#include <cstdlib>
-
-#include "host/single_copy.h"
-
 namespace weft::host {
 namespace {
 
 /// An output this large would only push the windows and the input out of the caches.
-const std::uint64_t least_streamed_bytes = getenv("X_STREAM") ? atol(getenv("X_STREAM")) : 8 << 20;
+constexpr std::uint64_t least_streamed_bytes = 8 << 20;
 
 }  // namespace
 
@@ -22,8 +18,9 @@ struct Executor::Run {
   bool streaming;
 };
 
-Executor::Executor(transport::Links& links, int ranks)
+Executor::Executor(transport::Links& links, int ranks, SingleCopy::Policy single_copy)
     : links_{links},
+      single_copy_{links, single_copy, ranks},
       ranks_{static_cast<std::uint32_t>(ranks)},
       peers_(ranks),
       sources_(ranks),
@@ -35,9 +32,16 @@ void Executor::run(const plan::Schedule& schedule, const plan::Pipeline& pipelin
       call.block_bytes * plan::layout_of(call.request, static_cast<int>(ranks_), schedule.rank).output_blocks;
   // In place, the output has just been read into the cache, and an ordinary store is the cheaper one.
   const bool streaming = output_bytes >= least_streamed_bytes && !call.in_place;
-  if (suits_single_copy(links_, schedule, call) && run_single_copy(links_, schedule, call, streaming, bytes_sent_))
-    return;
+  if (!single_copy_.applies(schedule, call)) {
+    run_through_windows(schedule, pipeline, call, streaming);
+  } else if (single_copy_.run(schedule, call, streaming,
+                              [&] { run_through_windows(schedule, pipeline, call, streaming); })) {
+    for (const plan::Rank peer : schedule.peers) bytes_sent_[peer] += call.block_bytes;
+  }
+}
 
+void Executor::run_through_windows(const plan::Schedule& schedule, const plan::Pipeline& pipeline,
+                                   const plan::Call& call, bool streaming) {
   const Run run{
       schedule,         pipeline, call, std::span{peers_}.first(schedule.peers.size()), reducer_for(call.type, call.op),
       call.signature(), streaming};

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "host/simd.h"
+#include "host/single_copy.h"
 #include "plan/call.h"
 #include "plan/schedule.h"
 #include "transport/links.h"
@@ -12,7 +13,7 @@ namespace weft::host {
 /// Runs schedules on the calling thread, over any channels. It knows no algorithm.
 class Executor {
  public:
-  Executor(transport::Links& links, int ranks);
+  Executor(transport::Links& links, int ranks, SingleCopy::Policy single_copy);
 
   /// Returns when this rank's output is complete. `pipeline` has one lane.
   void run(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call);
@@ -32,10 +33,13 @@ class Executor {
   };
   struct Run;
 
+  void run_through_windows(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call,
+                           bool streaming);
   void run_tick(const Run& run, std::uint64_t tick);
   void run_step(const Run& run, const plan::Step& step, std::uint64_t tick);
 
   transport::Links& links_;
+  SingleCopy single_copy_;
   std::uint32_t ranks_;
   // Sized for the largest schedule, so that a call allocates nothing.
   std::vector<Peer> peers_;

@@ -118,15 +118,32 @@ Reducer find_reducer(DataType type, ReduceOp op) {
   return found;
 }
 
-void copy_streaming(const std::byte* from, std::byte* to, std::size_t bytes) {
+/// Not memcpy, which turns to `rep movsb` from a few KiB on. On Zen 3 that is twenty times slower when the buffers
+/// start at nearly the same offset in a page, as large allocations do.
+void copy_vectors(const Job& job) {
   const hn::ScalableTag<std::uint32_t> d;
   const std::size_t step = hn::Lanes(d) * sizeof(std::uint32_t);
-  std::size_t at = std::min(bytes_to_line(to), bytes);
-  std::memcpy(to, from, at);
+  const std::byte* from = job.sources[0].data;
+  const std::size_t bytes = job.bytes;
+  for (std::byte* const& destination : job.destinations) {
+    std::byte* to = destination;
+    if (to == from) continue;
+    if (bytes < 512) {
+      std::memcpy(to, from, bytes);
+      continue;
+    }
+    std::size_t at = bytes_to_line(to);
+    if (at > 0) std::memcpy(to, from, at);
+    if (job.stream_last && &destination == &job.destinations.back()) {
 #pragma GCC unroll 4
-  for (; at + step <= bytes; at += step) store_vector(d, load_vector(d, from + at), to + at, true);
-  std::memcpy(to + at, from + at, bytes - at);
-  hwy::FlushStream();
+      for (; at + step <= bytes; at += step) store_vector(d, load_vector(d, from + at), to + at, true);
+      hwy::FlushStream();
+    } else {
+#pragma GCC unroll 4
+      for (; at + step <= bytes; at += step) store_vector(d, load_vector(d, from + at), to + at, false);
+    }
+    if (at < bytes) std::memcpy(to + at, from + at, bytes - at);
+  }
 }
 
 }  // namespace weft::host::HWY_NAMESPACE
@@ -136,21 +153,11 @@ HWY_AFTER_NAMESPACE();
 namespace weft::host {
 
 HWY_EXPORT(find_reducer);
-HWY_EXPORT(copy_streaming);
+HWY_EXPORT(copy_vectors);
 
 Reducer reducer_for(DataType type, ReduceOp op) { return HWY_DYNAMIC_DISPATCH(find_reducer)(type, op); }
 
-void copy(const Job& job) {
-  const std::byte* from = job.sources[0].data;
-  for (std::byte* const& to : job.destinations) {
-    if (to == from) continue;
-    if (job.stream_last && &to == &job.destinations.back()) {
-      HWY_DYNAMIC_DISPATCH(copy_streaming)(from, to, job.bytes);
-    } else {
-      std::memcpy(to, from, job.bytes);
-    }
-  }
-}
+void copy(const Job& job) { HWY_DYNAMIC_DISPATCH(copy_vectors)(job); }
 
 }  // namespace weft::host
 #endif

@@ -1,6 +1,6 @@
 #include "host/single_copy.h"
 
-#include <cstdlib>
+#include <bit>
 #include <cstring>
 
 #include "host/simd.h"
@@ -8,80 +8,85 @@
 namespace weft::host {
 namespace {
 
-const std::uint64_t least_block_bytes = getenv("X_LO") ? atol(getenv("X_LO")) : 64 << 10;
-const std::uint64_t most_block_bytes = getenv("X_HI") ? atol(getenv("X_HI")) : 1ULL << 40;
-
-void tell(transport::Links& links, plan::Rank rank, std::uintptr_t word, std::uint32_t signature) {
-  transport::Channel& channel = links.channel(rank);
-  std::memcpy(links.claim(rank, channel, sizeof word), &word, sizeof word);
-  channel.post(sizeof word, signature);
-}
-
-/// Leaves the message in the channel.
-std::uintptr_t hear(transport::Links& links, plan::Rank rank, std::uint32_t signature) {
-  std::uintptr_t word = 0;
-  std::memcpy(&word, links.receive(rank, links.channel(rank), sizeof word, signature), sizeof word);
-  return word;
-}
-
 std::span<const plan::Step> steps_of(const plan::Schedule& schedule, std::uint32_t stage) {
   return {schedule.steps.data() + schedule.steps_before[stage],
           schedule.steps.data() + schedule.steps_before[stage + 1]};
 }
 
-}  // namespace
-
-bool suits_single_copy(const transport::Links& links, const plan::Schedule& schedule, const plan::Call& call) {
-  if (call.block_bytes < least_block_bytes || call.block_bytes > most_block_bytes || !links.single_copy()) return false;
-  return schedule.direct_exchange;
+const std::byte* input_of(const plan::Schedule& schedule, const plan::Step& step, const plan::Call& call) {
+  return call.input + schedule.sources(step)[0].where * call.block_bytes;
 }
 
-bool run_single_copy(transport::Links& links, const plan::Schedule& schedule, const plan::Call& call, bool streaming,
-                     std::span<std::uint64_t> bytes_sent) {
-  const std::uint32_t signature = call.signature();
-  const auto input_of = [&](const plan::Step& step) {
-    return call.input + schedule.sources(step)[0].where * call.block_bytes;
-  };
-  const auto output_of = [&](const plan::Step& step) {
-    return call.output + schedule.destinations(step).back().where * call.block_bytes;
-  };
+std::byte* output_of(const plan::Schedule& schedule, const plan::Step& step, const plan::Call& call) {
+  return call.output + schedule.destinations(step).back().where * call.block_bytes;
+}
+
+}  // namespace
+
+SingleCopy::Contest& SingleCopy::contest_for(const plan::Call& call) {
+  return contests_[call.request.collective == plan::Collective::all_gather ? 1 : 0][std::bit_width(call.block_bytes)];
+}
+
+void SingleCopy::tell(plan::Rank rank, Offer offer, std::uint32_t signature) {
+  transport::Channel& channel = links_.channel(rank);
+  std::memcpy(links_.claim(rank, channel, sizeof offer), &offer, sizeof offer);
+  channel.post(sizeof offer, signature);
+}
+
+SingleCopy::Offer SingleCopy::hear(plan::Rank rank, std::uint32_t signature) {
+  transport::Channel& channel = links_.channel(rank);
+  Offer offer{};
+  std::memcpy(&offer, links_.receive(rank, channel, sizeof offer, signature), sizeof offer);
+  channel.release();
+  return offer;
+}
+
+// Every rank hears from every other, so all come to the same conclusion.
+SingleCopy::Way SingleCopy::agree(const plan::Schedule& schedule, const plan::Call& call, Contest& contest) {
   // In place, AllGather writes only the blocks that nobody reads.
-  const bool overwrites = call.in_place && call.request.collective != plan::Collective::all_gather;
+  bool overwrites = call.in_place && call.request.collective != plan::Collective::all_gather;
+  const bool in_favour = contest.ns_per_byte[1] < 0.95 * contest.ns_per_byte[0];
   for (const plan::Step& step : steps_of(schedule, 0)) {
+    const Offer offer{overwrites ? 0 : reinterpret_cast<std::uintptr_t>(input_of(schedule, step, call)), in_favour};
     for (const plan::Operand& to : schedule.destinations(step)) {
-      if (to.peer != plan::Operand::local)
-        tell(links, schedule.peers[to.peer], overwrites ? 0 : reinterpret_cast<std::uintptr_t>(input_of(step)),
-             signature);
+      if (to.peer != plan::Operand::local) tell(schedule.peers[to.peer], offer, call.signature());
     }
   }
-  bool agreed = !overwrites;
-  for (const plan::Rank peer : schedule.peers) agreed = hear(links, peer, signature) != 0 && agreed;
+  std::size_t votes = in_favour ? 1 : 0;
+  for (const plan::Rank peer : schedule.peers) {
+    offers_[peer] = hear(peer, call.signature());
+    overwrites = overwrites || offers_[peer].block == 0;
+    votes += offers_[peer].in_favour ? 1 : 0;
+  }
+  if (overwrites) return Way::in_place;
+  if (policy_ == Policy::always) return Way::single_copy;
+  if (contest.calls < trial_calls) return contest.calls % 2 == 0 ? Way::windows : Way::single_copy;
+  contest.lost = 2 * votes <= schedule.peers.size() + 1;
+  return contest.lost ? Way::windows : Way::single_copy;
+}
 
+void SingleCopy::read_blocks(const plan::Schedule& schedule, const plan::Call& call, bool streaming) {
   // Each rank starts with another sender, so that they do not all contend for one process's page tables.
   const std::span<const plan::Step> reads = steps_of(schedule, 1);
   for (std::size_t i = 0; i < reads.size(); ++i) {
     const plan::Step& step = reads[(i + schedule.rank) % reads.size()];
     const plan::Rank peer = schedule.peers[schedule.sources(step)[0].peer];
-    if (agreed) links.read_memory_of(peer, hear(links, peer, signature), output_of(step), call.block_bytes);
-    links.channel(peer).release();
-    if (agreed) tell(links, peer, 0, signature);
+    links_.read_memory_of(peer, offers_[peer].block, output_of(schedule, step, call), call.block_bytes);
+    tell(peer, {}, call.signature());
   }
-  if (!agreed) return false;
-
   for (const plan::Step& step : steps_of(schedule, 0)) {
     if (schedule.destinations(step).back().peer != plan::Operand::local) continue;
-    const Job::Source source{input_of(step), 1};
-    std::byte* const destination = output_of(step);
+    const Job::Source source{input_of(schedule, step, call), 1};
+    std::byte* const destination = output_of(schedule, step, call);
     copy({{&source, 1}, {&destination, 1}, call.block_bytes, streaming});
   }
-  // The input is the caller's again once everyone has read it. A peer that answers also proves that it was still in
-  // the call, with its own input intact, while this rank read.
+  // The input is the caller's again once everyone has read it. The answer to that proves to each reader that this rank
+  // had not given up on the call, and so had not changed its input, in the meantime.
   for (const plan::Rank peer : schedule.peers) {
-    hear(links, peer, signature);
-    links.channel(peer).release();
-    bytes_sent[peer] += call.block_bytes;
+    hear(peer, call.signature());
+    tell(peer, {}, call.signature());
   }
-  return true;
+  for (const plan::Rank peer : schedule.peers) hear(peer, call.signature());
 }
 
 }  // namespace weft::host

@@ -1,9 +1,8 @@
 #pragma once
 
-// A fast path for schedules that only hand whole blocks straight to their receivers: each rank has the kernel copy
-// them out of the senders' inputs, instead of through the windows.
-
-#include <span>
+#include <array>
+#include <chrono>
+#include <vector>
 
 #include "plan/call.h"
 #include "plan/schedule.h"
@@ -11,11 +10,71 @@
 
 namespace weft::host {
 
-/// Whether the call has that shape, and a size at which one copy wins. The same on all ranks.
-bool suits_single_copy(const transport::Links& links, const plan::Schedule& schedule, const plan::Call& call);
+/// A fast path for schedules that only hand whole blocks straight to their receivers: each rank has the kernel copy
+/// them out of the senders' inputs, instead of through the windows.
+///
+/// Whether that wins depends on the processor, the page size and where the ranks run. So the first calls of each size
+/// class try both ways in turn, and then the ranks vote. Either way gives the same bytes.
+class SingleCopy {
+ public:
+  /// The same on all ranks.
+  enum class Policy : std::uint8_t { never, where_faster, always };
 
-/// Returns false on all ranks, with nothing written, if any rank's output would overwrite its input.
-bool run_single_copy(transport::Links& links, const plan::Schedule& schedule, const plan::Call& call, bool streaming,
-                     std::span<std::uint64_t> bytes_sent);
+  SingleCopy(transport::Links& links, Policy policy, int ranks) : links_{links}, policy_{policy}, offers_(ranks) {}
+
+  /// Whether `run` should get the call. The same on all ranks.
+  [[nodiscard]] bool applies(const plan::Schedule& schedule, const plan::Call& call) {
+    return call.block_bytes >= least_block_bytes && policy_ != Policy::never && schedule.direct_exchange &&
+           !contest_for(call).lost;
+  }
+
+  /// Runs the call, by itself or by calling `through_windows`. Returns whether it did so by itself.
+  template <typename ThroughWindows>
+  bool run(const plan::Schedule& schedule, const plan::Call& call, bool streaming,
+           const ThroughWindows& through_windows) {
+    Contest& contest = contest_for(call);
+    const Way way = agree(schedule, call, contest);
+    const Clock::time_point start = Clock::now();
+    if (way == Way::single_copy) {
+      read_blocks(schedule, call, streaming);
+    } else {
+      through_windows();
+    }
+    if (way != Way::in_place && contest.calls < trial_calls) {
+      double& best = contest.ns_per_byte[contest.calls++ % 2];
+      best = std::min(best, std::chrono::duration<double, std::nano>{Clock::now() - start}.count() /
+                                static_cast<double>(call.block_bytes));
+    }
+    return way == Way::single_copy;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  /// Below this, the system call and the extra round trip cost more than any copy.
+  static constexpr std::uint64_t least_block_bytes = 128 << 10;
+  static constexpr int trial_calls = 4;
+
+  enum class Way : std::uint8_t { windows, single_copy, in_place };
+  struct Contest {
+    int calls = 0;
+    std::array<double, 2> ns_per_byte{1e30, 1e30};  ///< the best through the windows, and with a single copy
+    bool lost = false;
+  };
+  struct Offer {
+    std::uintptr_t block;  ///< 0 if the sender's output would overwrite it
+    bool in_favour;
+  };
+
+  Contest& contest_for(const plan::Call& call);
+  Way agree(const plan::Schedule& schedule, const plan::Call& call, Contest& contest);
+  void read_blocks(const plan::Schedule& schedule, const plan::Call& call, bool streaming);
+  void tell(plan::Rank rank, Offer offer, std::uint32_t signature);
+  Offer hear(plan::Rank rank, std::uint32_t signature);
+
+  transport::Links& links_;
+  Policy policy_;
+  std::array<std::array<Contest, 65>, 2> contests_{};
+  std::vector<Offer> offers_;  ///< of each rank
+};
 
 }  // namespace weft::host

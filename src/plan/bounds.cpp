@@ -83,4 +83,15 @@ std::optional<Bound> bound_of(const RankGraph& graph, Request request) {
   return graph.host_count() == 1 ? within_a_host(graph, request) : across_hosts(graph, request);
 }
 
+Bound lane_bound_of(int ranks, Collective collective, const Engine& engine) {
+  double blocks = 0;
+  for (Rank rank = 0; rank < ranks; ++rank) {
+    const Layout layout = layout_of({collective, 0}, ranks, rank);
+    blocks += layout.input_blocks + layout.output_blocks;
+  }
+  const double passes = (ranks - 1.0) * (collective == Collective::all_reduce ? 2 : message_blocks(collective, ranks));
+  return {(blocks + 2 * passes) / ranks / (engine.lanes * engine.lane_gb_per_s),
+          "what the lanes must read and write, at their assumed rate"};
+}
+
 }  // namespace weft::plan

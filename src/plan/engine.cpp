@@ -16,14 +16,14 @@ std::uint32_t slot_bytes_within(std::uint64_t budget, std::uint64_t slots, std::
 Engine Engine::cpu(int peers) {
   // A rank touches its windows and as many of its peers'.
   constexpr std::uint64_t window_budget = 4 << 20;
-  constexpr std::uint32_t slots = 4;
+  constexpr std::uint32_t slots = 8;
   return {.lanes = 1,
           .slots = slots,
-          .slot_bytes = slot_bytes_within(window_budget, std::uint64_t{slots} * peers, 16 << 10, 128 << 10),
+          .slot_bytes = slot_bytes_within(window_budget, std::uint64_t{slots} * peers, 16 << 10, 64 << 10),
           .lag = 2,
           .lane_gb_per_s = 30,
           .call_us = 0.03,
-          .tick_us = 0.03,
+          .tick_us = 1,
           .message_us = 0.04,
           .step_us = 0.01};
 }
@@ -32,8 +32,8 @@ Engine Engine::gpu(int compute_units, int peers) {
   constexpr std::uint64_t window_budget = 128 << 20;
   constexpr std::uint32_t slots = 2;
   if (compute_units == 0) compute_units = 104;
-  // At most a third of the GPU, and a power of two, so that round-robin placement loads all XCDs alike.
-  const std::uint32_t lanes = std::bit_floor(static_cast<std::uint32_t>(std::clamp(compute_units / 3, 1, 64)));
+  // Less than half of the GPU, and a power of two, so that round-robin placement loads all XCDs alike.
+  const std::uint32_t lanes = std::bit_floor(static_cast<std::uint32_t>(std::clamp((compute_units - 1) / 2, 1, 64)));
   return {.lanes = lanes,
           .slots = slots,
           .slot_bytes = slot_bytes_within(window_budget, std::uint64_t{lanes} * slots * peers, 1 << 10, 256 << 10),

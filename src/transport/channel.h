@@ -6,11 +6,8 @@
 
 namespace weft::transport {
 
-/// The room that a channel has in each direction.
-struct WindowShape {
-  std::uint32_t slots;  ///< a power of two
-  std::uint32_t slot_bytes;
-};
+/// The messages that a channel can have in flight in each direction.
+inline constexpr std::uint32_t channel_slots = 8;
 
 /// A queue of messages to one peer and another from it. Messages are written and read in place, in a fixed window of
 /// slots, and both ends know each one's length. Nothing here blocks, except `sleep`.
@@ -33,6 +30,7 @@ class Channel {
 
   /// The oldest message that has not been released.
   virtual Message try_receive(std::size_t bytes) = 0;
+  /// Not between a claim and its post.
   virtual void release() = 0;
 
   /// Gives up the CPU until something may have changed, or `longest` has passed.

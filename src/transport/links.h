@@ -15,8 +15,6 @@ class Links {
   struct Options {
     /// The seat of each rank that shares memory with this one, and -1 for the others.
     std::vector<int> seat_of;
-    /// Whether all ranks of the communicator can read each other's private memory.
-    bool single_copy = false;
     std::optional<std::chrono::duration<double>> timeout;
   };
 
@@ -51,8 +49,7 @@ class Links {
     return message.data;
   }
 
-  [[nodiscard]] bool single_copy() const { return options_.single_copy; }
-  /// Copies from the private memory of `rank`. Needs `single_copy`.
+  /// Copies from the private memory of a rank on this host, which the kernel must allow.
   void read_memory_of(int rank, std::uintptr_t from, std::byte* to, std::size_t bytes);
 
  private:

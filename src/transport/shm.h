@@ -10,14 +10,14 @@
 
 namespace weft::transport {
 
-/// One rank's view of the memory that the ranks of a host share: a window for each ordered pair of seats, who is still
+/// One rank's view of the memory that the ranks of a host share: a channel for each pair of seats, who is still
 /// there, and the first failure.
 class SharedHost {
  public:
   /// Makes the memory. One rank does, and passes it to the others.
-  static os::Descriptor create(int seats, WindowShape shape);
+  static os::Descriptor create(int seats, std::uint32_t slot_bytes);
 
-  SharedHost(const os::Descriptor& memory, int seat, int seats, WindowShape shape);
+  SharedHost(const os::Descriptor& memory, int seat, int seats, std::uint32_t slot_bytes);
   SharedHost(const SharedHost&) = delete;
   SharedHost& operator=(const SharedHost&) = delete;
   ~SharedHost();
@@ -49,7 +49,6 @@ class SharedHost {
  private:
   struct Header;
   struct Seat;
-  class ShmChannel;
 
   [[nodiscard]] Header& header() const;
   [[nodiscard]] Seat& state_of(int seat) const;
