@@ -1,1 +1,48 @@
+find_package(GTest REQUIRED)
+find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+
+set(WEFT_CAPTURES ${PROJECT_SOURCE_DIR}/../shared/machines CACHE PATH "Captures of real machines; tests that need them skip without")
+
 add_subdirectory(hipsim)
+
+# weft_test(NAME [LABEL label] SOURCES ... LINKS ...): one GoogleTest program. The label "threads" marks those that
+# ThreadSanitizer can judge.
+function(weft_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "SOURCES;LINKS")
+  add_executable(${name}_tests ${arg_SOURCES})
+  target_include_directories(${name}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${name}_tests PRIVATE ${arg_LINKS} GTest::gmock GTest::gtest_main)
+  target_compile_options(${name}_tests PRIVATE -O1)
+  target_compile_definitions(${name}_tests PRIVATE HIPSIM_PATH="$<TARGET_FILE:hipsim>")
+  add_dependencies(${name}_tests hipsim)
+  add_test(NAME ${name} COMMAND ${name}_tests --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABEL}" ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
+endfunction()
+
+weft_test(topology LINKS weft_topology pugixml::pugixml
+          SOURCES topology/analysis_test.cpp topology/discovery_test.cpp topology/formats_test.cpp topology/health_test.cpp)
+weft_test(plan LINKS weft_plan SOURCES plan/algorithms_test.cpp plan/simulator_test.cpp plan/verifier_test.cpp)
+weft_test(host LINKS weft_host PkgConfig::hwy SOURCES host/formats_test.cpp host/simd_test.cpp)
+weft_test(transport LABEL threads LINKS weft_transport SOURCES transport/listener_test.cpp transport/shm_channel_test.cpp)
+if(WEFT_GPU_TARGETS)
+  weft_test(comm LABEL threads LINKS weft_comm SOURCES comm/collectives_test.cpp comm/failures_test.cpp support/ranks.cpp)
+  weft_test(processes LINKS weft_comm rccl SOURCES comm/processes_test.cpp rccl/api_test.cpp support/ranks.cpp)
+  weft_test(hipsim LINKS weft_gpu SOURCES hipsim/strictness_test.cpp)
+endif()
+
+if(WEFT_BUILD_PERF AND WEFT_GPU_TARGETS)
+  foreach(suite topo_dump plan_dump perf binaries)
+    add_test(NAME ${suite} COMMAND Python3::Interpreter -B -m unittest ${suite}_test
+             WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/programs)
+    set_tests_properties(${suite} PROPERTIES LABELS programs
+                         ENVIRONMENT "WEFT_BUILD=${PROJECT_BINARY_DIR};WEFT_CAPTURES=${WEFT_CAPTURES};HIP_CLANG=${WEFT_HIP_COMPILER}")
+  endforeach()
+endif()
+
+if(WEFT_SANITIZE MATCHES "fuzzer")
+  add_executable(fuzz_readers topology/fuzz_readers.cpp)
+  target_link_options(fuzz_readers PRIVATE -fsanitize=fuzzer)
+else()
+  add_library(fuzz_readers OBJECT topology/fuzz_readers.cpp)  # kept compiling
+endif()
+target_link_libraries(fuzz_readers PRIVATE weft_topology)

@@ -56,19 +56,20 @@ void require_algorithm(const Options& options, const plan::Problem& problem, con
        obstacle.empty() ? "its messages do not fit the staging windows" : obstacle);
 }
 
-std::vector<plan::Schedule> verified_schedules(const plan::Problem& problem, const plan::Algorithm& algorithm) {
-  if (problem.graph.size() > max_ranks_in_full) {
+std::vector<plan::Schedule> verified_schedules(const plan::Planner& planner, plan::Request request,
+                                               const plan::Choice& choice) {
+  if (planner.graph().size() > max_ranks_in_full) {
     fail(ErrorCode::invalid_argument, "a plan can be listed or verified for up to {} ranks, not {}.", max_ranks_in_full,
-         problem.graph.size());
+         planner.graph().size());
   }
-  std::vector<plan::Schedule> schedules = plan::build_all(algorithm, problem);
-  plan::verify(schedules, problem.request);
+  std::vector<plan::Schedule> schedules = planner.schedules(request, choice);
+  plan::verify(schedules, request);
   return schedules;
 }
 
-void print_transfers(const plan::Problem& problem, const PlanReport::Size& size) {
+void print_transfers(const plan::Planner& planner, plan::Request request, const PlanReport::Size& size) {
   const plan::Choice& chosen = size.choices.front();
-  const std::vector<plan::Schedule> schedules = verified_schedules(problem, *chosen.algorithm);
+  const std::vector<plan::Schedule> schedules = verified_schedules(planner, request, chosen);
   std::string out = "src_rank,src_buffer,src_offset,dst_rank,dst_buffer,dst_offset,bytes,op,stage\n";
   plan::for_each_transfer(
       schedules, chosen.pipeline(size.block_bytes, chosen.simulator->stages()), [&](const plan::Transfer& move) {
@@ -98,10 +99,10 @@ void report(const Options& options) {
        block * blocks <= options.bytes; block *= 2) {
     result.sizes.push_back({block * blocks, block, planner.choices(request, block)});
     require_algorithm(options, planner.problem(request), result.sizes.back().choices.front());
-    if (options.verify) verified_schedules(planner.problem(request), *result.sizes.back().choices.front().algorithm);
+    if (options.verify) verified_schedules(planner, request, result.sizes.back().choices.front());
   }
   if (options.format == "csv" && !options.sweep) {
-    print_transfers(planner.problem(request), result.sizes.front());
+    print_transfers(planner, request, result.sizes.front());
     return;
   }
   result.bound = plan::bound_of(planner.graph(), request);

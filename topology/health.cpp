@@ -66,7 +66,8 @@ class Checker {
   bool check_links() {
     for (const XgmiLink& link : topology_.xgmi) check_link(link);
     for (int hive = 0; hive < topology_.hive_count(); ++hive) check_wiring(topology_.members_of(hive));
-    if (!topology_.link_counts_known) skip("the number and speed of parallel xGMI links: the source does not give them");
+    if (!topology_.link_counts_known)
+      skip("the number and speed of parallel xGMI links: the source does not give them");
     return !topology_.xgmi.empty();
   }
 
@@ -75,7 +76,8 @@ class Checker {
     if (back == nullptr) {
       fault(text("The xGMI link from {} to {} works one way only.", name(link.from), name(link.to)), retrain_xgmi);
     } else if (link.count < back->count) {
-      fault(text("{} has {} xGMI links to {}, but {} come back.", name(link.from), link.count, name(link.to), back->count),
+      fault(text("{} has {} xGMI links to {}, but {} come back.", name(link.from), link.count, name(link.to),
+                 back->count),
             retrain_xgmi);
     }
     const Model* design = model(link.from);
@@ -121,7 +123,8 @@ class Checker {
       check_mi250_totals(totals);
     } else if (model(hive.front()) != nullptr && !is_mi250(hive.front())) {
       for (const auto& [gpu, total] : totals) {
-        if (total < most) fault(text("{} has {} xGMI links where its peers have {}.", name(gpu), total, most), retrain_xgmi);
+        if (total < most)
+          fault(text("{} has {} xGMI links where its peers have {}.", name(gpu), total, most), retrain_xgmi);
       }
     } else {
       skip("missing xGMI links: the wiring of this model is not known");
@@ -165,10 +168,12 @@ class Checker {
       parts.push_back(text("{{{}}}", joined(members)));
       sizes.insert(members.size());
     }
-    const bool one_board = design->mesh_size > 0 || (is_mi250(0) && !topology_.partial && topology_.physical_count() <= 8);
+    const bool one_board =
+        design->mesh_size > 0 || (is_mi250(0) && !topology_.partial && topology_.physical_count() <= 8);
     if (one_board && groups.size() > 1) {
-      fault(text("The hive is split: xGMI should join all {} GPUs, but they fall into {}.", design->name, joined(parts)),
-            retrain_xgmi);
+      fault(
+          text("The hive is split: xGMI should join all {} GPUs, but they fall into {}.", design->name, joined(parts)),
+          retrain_xgmi);
     } else if (sizes.size() > 1 && !topology_.partial) {
       fault(text("The hives are uneven: the GPUs fall into {}.", joined(parts)),
             "Check that each Infinity Fabric bridge is seated, and look for xGMI errors in dmesg.");
@@ -177,7 +182,8 @@ class Checker {
       skip("missing GPUs: only some of the GPUs are listed");
     } else if (const int found = topology_.physical_count(); found < design->mesh_size) {
       const auto what = text("Found {} of the {} GPUs of an {} board.", found, design->mesh_size, design->name);
-      const std::string_view fix = "Unless a virtual machine was given only these, look for the others with lspci and dmesg.";
+      const std::string_view fix =
+          "Unless a virtual machine was given only these, look for the others with lspci and dmesg.";
       // Virtual machines are given 1, 2 or 4 GPUs; any other number means that one fell off the bus.
       if ((found & (found - 1)) == 0) {
         warn(what, fix);
@@ -190,7 +196,8 @@ class Checker {
 
   bool check_partitions() {
     int most = 1;
-    for (int gpu = 0; gpu < topology_.physical_count(); ++gpu) most = std::max(most, configured_partitions(topology_, gpu));
+    for (int gpu = 0; gpu < topology_.physical_count(); ++gpu)
+      most = std::max(most, configured_partitions(topology_, gpu));
     if (most == 1) return false;
     if (topology_.partial) {
       skip("missing partitions: only some of the GPUs are listed");
@@ -209,6 +216,16 @@ class Checker {
     return true;
   }
 
+  /// MI250 boards give each GCD 8 or 16 lanes, but all of them the same.
+  [[nodiscard]] int widest_way_to_a_gpu() const {
+    for (const PhysicalGpu& gpu : topology_.physical) {
+      const PciSlot* slot = &gpu.slot;
+      while (slot->link.width >= 16 && slot->parent >= 0) slot = &topology_.switches[slot->parent];
+      if (slot->link.width >= 16) return 16;
+    }
+    return 8;
+  }
+
   bool check_pcie() {
     bool looked = false;
     const auto inspect = [&](const std::string& device, const PciSlot& slot, int expected_width) {
@@ -223,17 +240,19 @@ class Checker {
       }
     };
     // Instinct cards have switches of their own, so the link that trains with the board is further up.
-    std::map<int, int> behind_switch;
+    std::set<int> seen;
     for (int gpu = 0; gpu < topology_.physical_count(); ++gpu) {
-      const PciSlot& slot = topology_.physical[gpu].slot;
-      const int width = slot.capable.width > 0 ? slot.capable.width : model(gpu) != nullptr ? 16 : 0;
-      inspect(name(gpu), slot, width);
-      for (int above = slot.parent; above >= 0; above = topology_.switches[above].parent) behind_switch.emplace(above, gpu);
-    }
-    for (const auto& [index, gpu] : behind_switch) {
-      const PciSlot& slot = topology_.switches[index];
-      const int width = slot.capable.width > 0 ? slot.capable.width : model(gpu) != nullptr ? 16 : 0;
-      inspect(text("the switch {}above {}", slot.address ? slot.address->str() + " " : "", name(gpu)), slot, width);
+      const PciSlot& own = topology_.physical[gpu].slot;
+      const int design = is_mi250(gpu) ? widest_way_to_a_gpu() : 16;
+      const auto expected = [&](const PciSlot& slot) {
+        return slot.capable.width > 0 ? std::min(slot.capable.width, design) : model(gpu) != nullptr ? design : 0;
+      };
+      inspect(name(gpu), own, expected(own));
+      for (int above = own.parent; above >= 0 && seen.insert(above).second; above = topology_.switches[above].parent) {
+        const PciSlot& slot = topology_.switches[above];
+        inspect(text("the switch {}above {}", slot.address ? slot.address->str() + " " : "", name(gpu)), slot,
+                expected(slot));
+      }
     }
     for (const Nic& nic : topology_.nics) inspect(nic.name, nic.slot, nic.slot.capable.width);
     if (!looked) skip("PCIe link widths: the source does not give them");
@@ -255,7 +274,8 @@ class Checker {
 
   void check_host(const HostFacts& host) {
     if (host.locked_bytes_limit < ample_locked_bytes) {
-      warn(text("Locked memory is limited to {} KiB, too little to register buffers for RDMA.", host.locked_bytes_limit >> 10),
+      warn(text("Locked memory is limited to {} KiB, too little to register buffers for RDMA.",
+                host.locked_bytes_limit >> 10),
            "Raise it: `ulimit -l unlimited`, or `--ulimit memlock=-1` for a container.");
     } else {
       report_.passed.emplace_back("locked-memory limit");

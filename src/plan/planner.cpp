@@ -38,21 +38,31 @@ Planner::Planner(RankGraph graph, Engine engine, PlannerOptions options)
 
 void Planner::add_candidate(Entry& entry, const Algorithm& algorithm, Request request) {
   if (!algorithm.obstacle(problem(request)).empty()) return;
-  const std::set<int> hosts = sample_hosts(graph_, request);
+  for (Forests& forests : forests_) {
+    if (auto candidate = try_candidate(algorithm, {graph_, request, forests})) {
+      entry.candidates.push_back(std::move(candidate));
+      return;
+    }
+  }
+}
+
+/// Null if its messages would not fit the windows.
+std::unique_ptr<Planner::Candidate> Planner::try_candidate(const Algorithm& algorithm, const Problem& problem) const {
+  const std::set<int> hosts = sample_hosts(graph_, problem.request);
   const std::uint32_t allowance = std::ssize(hosts) == graph_.host_count() ? 1 : allowance_for_unsampled(graph_);
   std::vector<Schedule> schedules;
   std::uint32_t widest = 1;
   for (const int host : hosts) {
     for (const Rank rank : graph_.ranks_of(host)) {
-      const Schedule& schedule = schedules.emplace_back(algorithm.build(problem(request), rank));
+      const Schedule& schedule = schedules.emplace_back(algorithm.build(problem, rank));
       for (std::size_t peer = 0; peer < schedule.peers.size(); ++peer) {
         widest = std::max(
             widest, schedule.widest_message(peer) * (graph_.host_of(schedule.peers[peer]) == host ? 1 : allowance));
       }
     }
   }
-  if (engine_.slot_bytes / widest < grain_unit) return;
-  entry.candidates.push_back(std::make_unique<Candidate>(Candidate{&algorithm, Simulator{graph_, schedules}, widest}));
+  if (engine_.slot_bytes / widest < grain_unit) return nullptr;
+  return std::make_unique<Candidate>(Candidate{&algorithm, &problem.forests, Simulator{graph_, schedules}, widest});
 }
 
 Planner::Entry& Planner::entry(Request request) {
@@ -76,7 +86,7 @@ Choice Planner::tune(const Candidate& candidate, const Engine& engine, std::uint
     std::uint32_t tried = 0;
     double previous_us = 0;
     for (std::uint32_t grain = largest; grain >= grain_unit; grain = round_grain_down(grain * 2 / 3)) {
-      Choice choice{candidate.algorithm, &candidate.simulator, lanes, grain, engine.lag};
+      Choice choice{candidate.algorithm, &candidate.simulator, candidate.forests, lanes, grain, engine.lag};
       const Pipeline pipeline = choice.pipeline(block_bytes, candidate.simulator.stages());
       if (pipeline.grain_bytes == tried) continue;
       choice.time_us = candidate.simulator.time_us(engine, pipeline);
@@ -115,7 +125,7 @@ const Plan& Planner::plan(Request request, std::uint64_t block_bytes, Rank rank)
   const Choice choice = choices(request, block_bytes).front();
   Candidate& candidate =
       **std::ranges::find_if(found.candidates, [&](const auto& other) { return other->algorithm == choice.algorithm; });
-  if (!candidate.own) candidate.own = choice.algorithm->build(problem(request), rank);
+  if (!candidate.own) candidate.own = choice.algorithm->build({graph_, request, *choice.forests}, rank);
   const Schedule& own = candidate.own.value();
   for (std::size_t peer = 0; peer < own.peers.size(); ++peer) {
     if (own.widest_message(peer) > candidate.widest_message) {

@@ -15,6 +15,7 @@ namespace weft::plan {
 struct Choice {
   const Algorithm* algorithm = nullptr;
   const Simulator* simulator = nullptr;
+  Forests* forests = nullptr;
   std::uint32_t lanes = 1;
   std::uint32_t max_grain_bytes = 0;
   std::uint32_t lag = 1;
@@ -51,7 +52,11 @@ class Planner {
 
   [[nodiscard]] const RankGraph& graph() const { return graph_; }
   [[nodiscard]] const Engine& engine() const { return engine_; }
-  [[nodiscard]] Problem problem(Request request) { return {graph_, request, forests_}; }
+  [[nodiscard]] Problem problem(Request request) { return {graph_, request, forests_[0]}; }
+  /// Every rank's schedule under a choice.
+  [[nodiscard]] std::vector<Schedule> schedules(Request request, const Choice& choice) const {
+    return build_all(*choice.algorithm, {graph_, request, *choice.forests});
+  }
 
   /// The usable algorithms for blocks of that size, the chosen one first. Sizes with the same highest bit share a
   /// choice.
@@ -71,6 +76,7 @@ class Planner {
  private:
   struct Candidate {
     const Algorithm* algorithm;
+    Forests* forests;
     Simulator simulator;
     std::uint32_t widest_message;  ///< in grains, between any two ranks
     std::optional<Schedule> own;
@@ -82,12 +88,14 @@ class Planner {
 
   Entry& entry(Request request);
   void add_candidate(Entry& entry, const Algorithm& algorithm, Request request);
+  [[nodiscard]] std::unique_ptr<Candidate> try_candidate(const Algorithm& algorithm, const Problem& problem) const;
   [[nodiscard]] static Choice tune(const Candidate& candidate, const Engine& engine, std::uint64_t block_bytes);
 
   RankGraph graph_;
   Engine engine_;
   PlannerOptions options_;
-  Forests forests_;
+  /// Coarser packings serve where the finest would not fit the windows.
+  std::array<Forests, 4> forests_{Forests{}, Forests{192}, Forests{24}, Forests{2}};
   std::map<Request, Entry> entries_;
 };
 

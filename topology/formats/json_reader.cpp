@@ -20,7 +20,8 @@ constexpr const char* offset_key = "\x01offset";
 
 /// Where the top-level object starts: at the first brace that opens a line, after any prompt or comment lines.
 std::size_t find_start(std::string_view content) {
-  for (std::size_t at = content.find('{'); at != std::string_view::npos; at = content.find('{', content.find('\n', at))) {
+  for (std::size_t at = content.find('{'); at != std::string_view::npos;
+       at = content.find('{', content.find('\n', at))) {
     const std::size_t line = content.rfind('\n', at) + 1;
     if (trim(content.substr(line, at - line)).empty()) return at;
   }
@@ -31,13 +32,18 @@ Json parse_document(const SourceText& source) {
   const std::size_t start = find_start(source.content());
   // Text after the last closing brace is a prompt, not JSON.
   const std::size_t last = source.content().rfind('}');
-  std::istringstream stream{std::string{source.content().substr(start, last > start ? last + 1 - start : last)}};
+  std::istringstream stream{std::string{source.content().substr(
+      start, last > start && last != std::string_view::npos ? last + 1 - start : std::string_view::npos)}};
   std::vector<std::size_t> open_objects;
   std::size_t values = 0;
-  const auto offset = [&] { return start + static_cast<std::size_t>(stream.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in)); };
+  const auto offset = [&] {
+    return start + static_cast<std::size_t>(stream.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in));
+  };
   const auto watch = [&](int depth, Json::parse_event_t event, Json& parsed) {
-    if (depth > max_nesting) source.reject(source.line_at(offset()), text("nesting is deeper than the limit of {}", max_nesting));
-    if (++values > max_values) source.reject(source.line_at(offset()), text("there are more than the limit of {} items", max_values));
+    if (depth > max_nesting)
+      source.reject(source.line_at(offset()), text("nesting is deeper than the limit of {}", max_nesting));
+    if (++values > max_values)
+      source.reject(source.line_at(offset()), text("there are more than the limit of {} items", max_values));
     if (event == Json::parse_event_t::object_start) open_objects.push_back(offset() - 1);
     if (event == Json::parse_event_t::object_end) {
       parsed[offset_key] = open_objects.back();
@@ -93,7 +99,8 @@ class Object {
   template <typename Enum, std::size_t count>
   [[nodiscard]] Enum choice(const char* key, const std::array<std::string_view, count>& names) const {
     const auto* found = has(key) ? std::ranges::find(names, string(key)) : names.begin();
-    if (found == names.end()) reject(text("\"{}\" is \"{}\", but must be one of {}", key, printable(string(key)), joined(names)));
+    if (found == names.end())
+      reject(text("\"{}\" is \"{}\", but must be one of {}", key, printable(string(key)), joined(names)));
     return static_cast<Enum>(found - names.begin());
   }
 
@@ -105,14 +112,17 @@ class Object {
 
   [[nodiscard]] std::vector<std::string> strings(const char* key, std::size_t limit) const {
     std::vector<std::string> found;
-    for (const Json& item : list(key, limit, &Json::is_string)) found.push_back(printable(item.get<std::string>(), 1 << 16));
+    for (const Json& item : list(key, limit, &Json::is_string))
+      found.push_back(printable(item.get<std::string>(), 1 << 16));
     return found;
   }
 
  private:
   using Test = bool (Json::*)() const noexcept;
 
-  static std::string shown(const Json& value) { return value.is_structured() ? value.type_name() : printable(value.dump()); }
+  static std::string shown(const Json& value) {
+    return value.is_structured() ? value.type_name() : printable(value.dump());
+  }
 
   [[nodiscard]] const Json& member(const char* key, Test is_right, std::string_view wanted) const {
     const Json& value = json_->at(key);
@@ -135,10 +145,11 @@ class Object {
 };
 
 PciSlot read_slot(const Object& object, const Topology& so_far) {
-  PciSlot slot{.numa = object.integer("numa", -1, max_number, -1),
-               .parent = object.integer("switch", -1, static_cast<int>(so_far.switches.size()) - 1, -1),
-               .link = {object.number("pcie_gt_per_s", 0, max_rate, 0), object.integer("pcie_width", 0, 255, 0)},
-               .capable = {object.number("pcie_max_gt_per_s", 0, max_rate, 0), object.integer("pcie_max_width", 0, 255, 0)}};
+  PciSlot slot{
+      .numa = object.integer("numa", -1, max_number, -1),
+      .parent = object.integer("switch", -1, static_cast<int>(so_far.switches.size()) - 1, -1),
+      .link = {object.number("pcie_gt_per_s", 0, max_rate, 0), object.integer("pcie_width", 0, 255, 0)},
+      .capable = {object.number("pcie_max_gt_per_s", 0, max_rate, 0), object.integer("pcie_max_width", 0, 255, 0)}};
   if (!slot.link.known()) slot.link.total_gb_per_s = object.number("pcie_gb_per_s", 0, max_rate, 0);
   if (object.has("pci")) {
     slot.address = PciAddress::parse(object.string("pci"));
@@ -199,7 +210,8 @@ void read_gpus(const Object& root, Topology& topology) {
     topology.gpus.push_back(gpu);
   }
   for (int physical = 0; physical < topology.physical_count(); ++physical) {
-    if (topology.partitions_of(physical).empty()) root.reject(text("no entry of \"gpus\" is on physical GPU {}", physical));
+    if (topology.partitions_of(physical).empty())
+      root.reject(text("no entry of \"gpus\" is on physical GPU {}", physical));
   }
 }
 
@@ -211,8 +223,9 @@ void read_links(const Object& root, Topology& topology) {
     const int count = object.integer("count", 1, max_parallel_links, 1);
     if (from == to) object.reject(text("GPU {} is linked to itself", from));
     if (!seen.emplace(from, to).second) object.reject(text("the link from {} to {} appears twice", from, to));
-    topology.xgmi.push_back(object.has("gb_per_s") ? XgmiLink{from, to, count, object.number("gb_per_s", 0.001, max_rate, {})}
-                                                   : rated_link(topology, from, to, count));
+    topology.xgmi.push_back(object.has("gb_per_s")
+                                ? XgmiLink{from, to, count, object.number("gb_per_s", 0.001, max_rate, {})}
+                                : rated_link(topology, from, to, count));
   }
 }
 
@@ -227,7 +240,8 @@ bool looks_like_json(const SourceText& source) {
 Topology read_json(const SourceText& source) {
   const Json document = parse_document(source);
   const Object root{source, document};
-  if (!root.has("version") || !root.has("gpus")) root.reject(R"(this is not a Weft topology, which has "version" and "gpus")");
+  if (!root.has("version") || !root.has("gpus"))
+    root.reject(R"(this is not a Weft topology, which has "version" and "gpus")");
   if (const int version = root.integer("version", 1, max_number); version > json_version) {
     root.reject(text("the file has version {}, and this Weft reads up to {}; upgrade Weft", version, json_version));
   }
@@ -241,7 +255,8 @@ Topology read_json(const SourceText& source) {
   read_links(root, topology);
   for (const Object& object : root.objects("nics", max_pci_devices)) {
     topology.nics.push_back({object.string("name"), object.integer("port", 0, max_number, 1),
-                             object.choice<NicKind>("kind", nic_kind_names), object.choice<NicState>("state", nic_state_names),
+                             object.choice<NicKind>("kind", nic_kind_names),
+                             object.choice<NicState>("state", nic_state_names),
                              object.number("gbit_per_s", 0, max_rate, 0), read_slot(object, topology)});
   }
   for (const Object& object : root.objects("numa", max_pci_devices)) {

@@ -80,7 +80,8 @@ class Reader {
                 open_->labels[open_->rows.size()]));
   }
 
-  void read_line(const std::string& line) {
+  void read_line(std::string line) {
+    if (const std::size_t glued = line.rfind(":gpu"); glued != std::string::npos) line.insert(glued + 1, " ");
     if (const auto kind = title_of(line)) {
       require_complete();
       title_ = kind;
@@ -122,7 +123,8 @@ class Reader {
     const int expected = matrix.labels[matrix.rows.size()];
     if (label == words.rend() || (label->ends_with(':') && gpu_label(*label) != expected)) return;
     if (gpu_label(*label) != expected) reject(text("expected the row for GPU{}, not {}", expected, printable(*label)));
-    std::vector<std::string> cells(label.base(), std::find_if(label.base(), words.end(), [](auto word) { return word.starts_with('#'); }));
+    std::vector<std::string> cells(
+        label.base(), std::find_if(label.base(), words.end(), [](auto word) { return word.starts_with('#'); }));
     if (cells.size() != matrix.labels.size()) {
       reject(text("the row for GPU{} has {} entries instead of {}", expected, cells.size(), matrix.labels.size()));
     }
@@ -133,8 +135,9 @@ class Reader {
     if (matrix.kind != Kind::other) {
       const auto [earlier, is_new] = tables_.try_emplace(matrix.kind, matrix);
       if (!is_new && earlier->second.rows != matrix.rows) {
-        source_.reject(matrix.header_line, text("this {} table contradicts the one on line {}",
-                                                kind_names[static_cast<int>(matrix.kind)], earlier->second.header_line));
+        source_.reject(matrix.header_line,
+                       text("this {} table contradicts the one on line {}", kind_names[static_cast<int>(matrix.kind)],
+                            earlier->second.header_line));
       }
     }
     open_.reset();
@@ -147,8 +150,9 @@ class Reader {
   }
 
   [[noreturn]] void reject_cell(const Matrix& matrix, int a, int b, std::string_view cause) const {
-    source_.reject(matrix.row_lines[a], text("the {} from GPU{} to GPU{}, '{}', {}", kind_names[static_cast<int>(matrix.kind)],
-                                             labels_[a], labels_[b], printable(matrix.rows[a][b]), cause));
+    source_.reject(matrix.row_lines[a],
+                   text("the {} from GPU{} to GPU{}, '{}', {}", kind_names[static_cast<int>(matrix.kind)], labels_[a],
+                        labels_[b], printable(matrix.rows[a][b]), cause));
   }
 
   /// What the tables say about the way from one GPU to another.
@@ -166,7 +170,8 @@ class Reader {
     }
     if (const Matrix* types = table(Kind::type)) {
       const std::string& cell = types->rows[a][b];
-      if (cell != "xgmi" && cell != "pcie" && cell != "n/a" && cell != "xxxx") reject_cell(*types, a, b, "is neither XGMI nor PCIE");
+      if (cell != "xgmi" && cell != "pcie" && cell != "n/a" && cell != "xxxx")
+        reject_cell(*types, a, b, "is neither XGMI nor PCIE");
       found.xgmi = cell == "xgmi";
     }
     if (const Matrix* rates = table(Kind::bandwidth)) {
@@ -174,7 +179,8 @@ class Reader {
       const std::size_t dash = cell.find('-');
       const auto least = parse_integer<int>(cell.substr(0, dash));
       const auto most = parse_integer<int>(cell.substr(dash + 1));
-      if (dash == std::string_view::npos || !least || !most || *least > *most) reject_cell(*rates, a, b, "is not min-max");
+      if (dash == std::string_view::npos || !least || !most || *least > *most)
+        reject_cell(*rates, a, b, "is not min-max");
       if (*most > 0 && found.xgmi == false) reject_cell(*rates, a, b, "contradicts the link type, which is not XGMI");
       found.mb_per_s = {*least, *most};
     }
@@ -192,10 +198,12 @@ class Reader {
       }
       const int physical = sibling == gpu ? topology_.physical_count() - 1 : topology_.gpus[sibling].physical;
       const auto partition = static_cast<int>(topology_.partitions_of(physical).size());
-      if (partition == max_partitions) reject_cell(*table(Kind::weight), gpu, sibling, "makes more than 8 partitions of one GPU");
+      if (partition == max_partitions)
+        reject_cell(*table(Kind::weight), gpu, sibling, "makes more than 8 partitions of one GPU");
       topology_.gpus.push_back({physical, partition});
     }
-    if (topology_.physical_count() < topology_.gpu_count()) assume_model("gfx942", "", "Only the MI300 family and later have partitions: gfx942 is assumed.");
+    if (topology_.physical_count() < topology_.gpu_count())
+      assume_model("gfx942", "", "Only the MI300 family and later have partitions: gfx942 is assumed.");
   }
 
   void assume_model(const char* arch, const char* model, const char* reason) {
@@ -222,7 +230,8 @@ class Reader {
       for (int b = 0; b < topology_.gpu_count(); ++b) {
         const std::pair ends{topology_.gpus[a].physical, topology_.gpus[b].physical};
         if (ends.first == ends.second) continue;
-        if (const Pair found = pair(a, b); is_direct(found)) direct.emplace(ends, found.mb_per_s.value_or(std::pair{0, 0}));
+        if (const Pair found = pair(a, b); is_direct(found))
+          direct.emplace(ends, found.mb_per_s.value_or(std::pair{0, 0}));
       }
     }
     if (std::ranges::any_of(direct, [](const auto& link) { return link.second == std::pair{50'000, 200'000}; })) {

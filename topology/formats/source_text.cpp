@@ -47,9 +47,14 @@ std::string to_utf8(std::string_view bytes) {
 }
 
 std::string normalise(std::string_view rest) {
-  static constexpr std::array<std::pair<std::string_view, std::string_view>, 8> replacements{{
-      {"\r\r\n", "\n"}, {"\r\n", "\n"}, {"\r", "\n"}, {"\x1a", ""},
-      {"\xef\xbb\xbf", ""}, {"\xe2\x80\x8b", ""}, {"\xc2\xa0", " "}, {"\xe2\x80\xaf", " "}}};
+  static constexpr std::array<std::pair<std::string_view, std::string_view>, 8> replacements{{{"\r\r\n", "\n"},
+                                                                                              {"\r\n", "\n"},
+                                                                                              {"\r", "\n"},
+                                                                                              {"\x1a", ""},
+                                                                                              {"\xef\xbb\xbf", ""},
+                                                                                              {"\xe2\x80\x8b", ""},
+                                                                                              {"\xc2\xa0", " "},
+                                                                                              {"\xe2\x80\xaf", " "}}};
   std::string out;
   out.reserve(rest.size());
   while (!rest.empty()) {
@@ -59,7 +64,8 @@ std::string normalise(std::string_view rest) {
       taken = rest.substr(0, std::min(rest.find_first_not_of("0123456789;?", 2), rest.size() - 1) + 1);
       given = {};
     } else if (rest[0] < ' ' || rest[0] > '~') {
-      const auto* match = std::ranges::find_if(replacements, [&](const auto& pair) { return rest.starts_with(pair.first); });
+      const auto* match =
+          std::ranges::find_if(replacements, [&](const auto& pair) { return rest.starts_with(pair.first); });
       if (match != replacements.end()) std::tie(taken, given) = *match;
     }
     out += given;
@@ -68,16 +74,48 @@ std::string normalise(std::string_view rest) {
   return out;
 }
 
+/// The length of the start of `line` that reads like `prefix`, with any number in place of another.
+std::optional<std::size_t> match_prefix(std::string_view line, std::string_view prefix) {
+  constexpr std::string_view digits = "0123456789";
+  const auto run = [&](std::string_view rest) { return std::min(rest.find_first_not_of(digits), rest.size()); };
+  std::size_t at = 0;
+  while (!prefix.empty()) {
+    const bool numbers = run(prefix) > 0 && run(line.substr(at)) > 0;
+    if (!numbers && (at == line.size() || line[at] != prefix[0])) return std::nullopt;
+    at += numbers ? run(line.substr(at)) : 1;
+    prefix.remove_prefix(numbers ? run(prefix) : 1);
+  }
+  return at;
+}
+
+/// A logger, a launcher or a quoted reply puts the same thing before every line. It shows before the start of the
+/// document.
+std::string without_log_prefix(const SourceText& source) {
+  const std::string_view content = source.content();
+  const std::size_t start = std::min({content.find("<system"), content.find("{\""), content.find("{\n")});
+  const std::size_t line_start = content.rfind('\n', start) + 1;
+  std::string_view prefix = start == std::string_view::npos ? "" : content.substr(line_start, start - line_start);
+  prefix = prefix.substr(0, prefix.find_last_not_of(" \t") + 1);
+  if (prefix.empty() || prefix.size() > 200 || prefix.find("<!--") != std::string_view::npos)
+    return std::string{content};
+  std::string out;
+  for (const std::string_view line : source.lines())
+    out.append(line.substr(match_prefix(line, prefix).value_or(0))) += '\n';
+  return out;
+}
+
 }  // namespace
 
 SourceText::SourceText(std::string_view name, std::string_view bytes) : name_{name} {
   if (bytes.size() > max_bytes) reject(1, text("the file is larger than the limit of {} MiB", max_bytes >> 20));
-  if (bytes.starts_with("\x1f\x8b") || bytes.starts_with("PK\x03\x04"sv)) reject(1, "this is an archive; unpack it first");
+  if (bytes.starts_with("\x1f\x8b") || bytes.starts_with("PK\x03\x04"sv))
+    reject(1, "this is an archive; unpack it first");
   content_ = normalise(to_utf8(bytes));
   content_.erase(content_.find_last_not_of('\0') + 1);
   if (const std::size_t zero = content_.find('\0'); zero != std::string::npos) {
     reject(line_at(zero), "this is binary data, not text");
   }
+  content_ = without_log_prefix(*this);
 }
 
 std::vector<std::string_view> SourceText::lines() const {

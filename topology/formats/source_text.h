@@ -9,7 +9,7 @@
 namespace weft::topology {
 
 /// A file as people save it, turned into plain UTF-8 with `\n` line ends: byte-order marks, UTF-16, CRLF, terminal
-/// colours and typographic spaces are gone, and line numbers are kept.
+/// colours, typographic spaces and log prefixes are gone, and line numbers are kept.
 class SourceText {
  public:
   static constexpr std::size_t max_bytes = std::size_t{16} << 20;

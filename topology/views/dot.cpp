@@ -29,10 +29,12 @@ std::string to_dot(const Topology& topology) {
   std::string out = text("graph weft {{\n  graph [{}, labelloc=t, fontname=Helvetica];\n", label({summary(topology)}));
   out += "  node [shape=box, fontname=Helvetica];\n  edge [fontname=Helvetica, fontsize=10];\n";
   std::set<int> cpus;
-  const auto add = [&](const std::string& id, const std::vector<std::string>& lines, std::string_view style, const PciSlot& slot) {
+  const auto add = [&](const std::string& id, const std::vector<std::string>& lines, std::string_view style,
+                       const PciSlot& slot) {
     out += text("  {} [{}, {}];\n", id, label(lines), style);
     if (slot.parent < 0) cpus.insert(slot.numa);
-    out += text("  {} -- {} [color=gray];\n", slot.parent < 0 ? text("\"cpu{}\"", slot.numa) : text("switch{}", slot.parent), id);
+    out += text("  {} -- {} [color=gray];\n",
+                slot.parent < 0 ? text("\"cpu{}\"", slot.numa) : text("switch{}", slot.parent), id);
   };
   const auto address = [](const PciSlot& slot) { return slot.address ? slot.address->str() : ""; };
   for (int index = 0; index < std::ssize(topology.switches); ++index) {
@@ -46,14 +48,17 @@ std::string to_dot(const Topology& topology) {
   }
   for (int index = 0; index < std::ssize(topology.nics); ++index) {
     const Nic& nic = topology.nics[index];
-    add(text("nic{}", index), {nic.name, nic.gbit_per_s > 0 ? text("{:g} Gb/s", nic.gbit_per_s) : ""}, "shape=ellipse", nic.slot);
+    add(text("nic{}", index), {nic.name, nic.gbit_per_s > 0 ? text("{:g} Gb/s", nic.gbit_per_s) : ""}, "shape=ellipse",
+        nic.slot);
   }
-  for (const int numa : cpus) out += text("  \"cpu{}\" [{}];\n", numa, label({"CPU", numa < 0 ? "" : text("NUMA {}", numa)}));
+  for (const int numa : cpus)
+    out += text("  \"cpu{}\" [{}];\n", numa, label({"CPU", numa < 0 ? "" : text("NUMA {}", numa)}));
   for (const XgmiLink& link : topology.xgmi) {
     const bool two_way = topology.link(link.to, link.from) != nullptr;
     if (two_way && link.from > link.to) continue;
-    out += text("  gpu{} -- gpu{} [{}, penwidth={}, constraint=false, {}];\n", link.from, link.to,
-                label({text("{:g} GB/s", link.gb_per_s)}), link.count, two_way ? "color=blue" : "color=red, dir=forward");
+    out +=
+        text("  gpu{} -- gpu{} [x{}, penwidth={}, constraint=false, {}];\n", link.from, link.to,
+             label({text("{:g} GB/s", link.gb_per_s)}), link.count, two_way ? "color=blue" : "color=red, dir=forward");
   }
   return out + "}\n";
 }

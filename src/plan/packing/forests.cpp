@@ -67,7 +67,7 @@ const Packing* Forests::packing(const Fabric& fabric, Demand demand) {
   const auto [entry, is_new] = packings_.try_emplace({&fabric, demand});
   // On a uniform mesh, stars already fill every link unless only one rank sends.
   if (is_new && (demand.kind == Demand::Kind::from_one || !fabric.is_uniform_mesh()))
-    entry->second = pack_trees(fabric, demand);
+    entry->second = pack_trees(fabric, demand, max_grains_);
   std::optional<Packing>& found = entry->second;
   return found ? &*found : nullptr;
 }

@@ -41,6 +41,9 @@ enum class Effort : std::uint8_t {
 /// Remembers the forests and rings of each fabric, which take milliseconds to find and serve many schedules.
 class Forests {
  public:
+  /// Packings get at most `max_grains`. More come nearer the optimum, but need longer messages.
+  explicit Forests(std::uint32_t max_grains = 2048) : max_grains_{max_grains} {}
+
   /// Trees from the seat `root` for a demand. All roots get the same number of grains, except under `from_one`.
   /// `up_and_down` ignores `root`.
   const Forest& get(const Fabric& fabric, Effort effort, Demand::Kind kind, int root);
@@ -50,6 +53,7 @@ class Forests {
  private:
   const Packing* packing(const Fabric& fabric, Demand demand);
 
+  std::uint32_t max_grains_;
   std::map<std::pair<const Fabric*, Demand>, std::optional<Packing>> packings_;
   std::map<std::tuple<const Fabric*, Effort, Demand::Kind, int>, Forest> forests_;
   std::map<const Fabric*, std::vector<Ring>> rings_;

@@ -19,8 +19,8 @@ constexpr int max_rounds = 400;
 /// A level of height costs pipeline fill, so it must buy this share of the rate.
 constexpr double share_per_level = 2e-3;
 constexpr double close_enough = 1.01;
-constexpr std::array<std::uint32_t, 18> grain_choices{1,  2,  3,  4,  5,  6,  7,   8,   12,
-                                                      16, 24, 32, 48, 64, 96, 128, 192, 256};
+constexpr std::array<std::uint32_t, 24> grain_choices{1,  2,  3,  4,   5,   6,   7,   8,   12,  16,   24,   32,
+                                                      48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048};
 
 class Packer {
  public:
@@ -57,18 +57,24 @@ class Packer {
     program.solve();
     for (int round = 0; round < max_rounds && add_trees(program, level_cost); ++round) program.solve();
     for (Candidate& candidate : candidates_) candidate.weight = program.value(candidate.column) / program.value(rate);
-    std::erase_if(candidates_, [](const Candidate& candidate) { return candidate.weight < 1e-7; });
+    // Trees without weight help in rounding, as long as they make the pipeline no longer.
+    int tallest = 0;
+    for (const Candidate& candidate : candidates_) {
+      if (candidate.weight > 1e-7) tallest = std::max(tallest, height(candidate.parents));
+    }
+    std::erase_if(candidates_, [&](const Candidate& candidate) { return height(candidate.parents) > tallest; });
     return 1 / (program.value(rate) * unit_);
   }
 
   /// Rounds the weights to the fewest grains that stay close to `ns_per_byte`.
-  [[nodiscard]] Packing in_grains(double ns_per_byte) const {
+  [[nodiscard]] Packing in_grains(double ns_per_byte, std::uint32_t max_grains) const {
     std::vector<std::uint32_t> best;
     Packing packing{.groups = std::vector<std::vector<Packing::Tree>>(groups_)};
     double best_time = 0;
     for (const std::uint32_t grains : grain_choices) {
+      if (grains > max_grains) break;
       auto [shares, time] = round_weights(grains);
-      if (best.empty() || time < best_time) {
+      if (best.empty() || time < best_time * 0.998) {
         best = std::move(shares);
         best_time = time;
         packing.grains = grains;
@@ -190,8 +196,8 @@ class Packer {
     }
     const double peak = std::ranges::max(ideal);
     const auto strain = [&](double amount) {
-      double power = amount / peak;
-      for (int squarings = 0; squarings < 5; ++squarings) power *= power;
+      double power = std::min(amount / peak, 100.0);
+      for (int squarings = 0; squarings < (grains < 64 ? 5 : 7); ++squarings) power *= power;
       return power;
     };
     const auto give_best = [&](int group) {
@@ -210,7 +216,7 @@ class Packer {
     for (int group = 0; group < groups_; ++group) {
       for (; missing[group] > 0; --missing[group]) give_best(group);
     }
-    for (int pass = 0; pass < 4; ++pass) {
+    for (int pass = 0; pass < 2; ++pass) {
       for (std::size_t i = 0; i < shares.size(); ++i) {
         if (shares[i] == 0) continue;
         give(i, -1);
@@ -233,11 +239,11 @@ class Packer {
 
 }  // namespace
 
-std::optional<Packing> pack_trees(const Fabric& fabric, Demand demand) {
+std::optional<Packing> pack_trees(const Fabric& fabric, Demand demand, std::uint32_t max_grains) {
   Packer packer{fabric, demand};
   if (!packer.solvable()) return std::nullopt;
   const double ns_per_byte = packer.solve(share_per_level);
-  return packer.in_grains(ns_per_byte);
+  return packer.in_grains(ns_per_byte, max_grains);
 }
 
 std::optional<double> least_ns_per_byte(const Fabric& fabric, Demand demand) {

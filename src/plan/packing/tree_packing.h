@@ -34,7 +34,7 @@ struct Packing {
 
 /// Weighted spanning trees that carry the demand within 1% of the least possible time, if whole grains allow. Low
 /// trees and few grains are preferred. Nothing for a fabric too large to solve.
-std::optional<Packing> pack_trees(const Fabric& fabric, Demand demand);
+std::optional<Packing> pack_trees(const Fabric& fabric, Demand demand, std::uint32_t max_grains);
 
 /// The least time, in nanoseconds for each byte of a block, in which any trees can carry the demand.
 std::optional<double> least_ns_per_byte(const Fabric& fabric, Demand demand);

@@ -1,0 +1,114 @@
+// The stand-in is only worth having if it catches mistakes.
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cstring>
+#include <thread>
+
+#include "gpu/code_object.h"
+#include "gpu/kernels/launch.h"
+#include "os/shared_library.h"
+
+namespace weft::test {
+namespace {
+
+class Hipsim : public ::testing::Test {
+ protected:
+  Hipsim() { ::testing::FLAGS_gtest_death_test_style = "threadsafe"; }
+
+  /// Holds the stream up until `gate` opens.
+  void block_stream(std::atomic<bool>& gate) const {
+    int (*launch_host_function)(hip::Stream, void (*)(void*), void*) = nullptr;
+    os::SharedLibrary::load(HIPSIM_PATH).value().bind(launch_host_function, "hipLaunchHostFunc");
+    launch_host_function(stream_.get(), [](void* flag) { static_cast<std::atomic<bool>*>(flag)->wait(false); }, &gate);
+  }
+
+  int launch(hip::Function kernel, gpu::Launch argument, unsigned threads = gpu::block_threads) const {
+    void* pointer = &argument;
+    return hip_.module_launch_kernel(kernel, 1, 1, 1, threads, 1, 1, 0, stream_.get(), &pointer, nullptr);
+  }
+
+  const hip::Runtime& hip_ = *hip::find_runtime(HIPSIM_PATH);
+  hip::Owned<hip::OpaqueStream> stream_ = hip::create_stream(hip_);
+  hip::Memory memory_ = hip::allocate(hip_, 1000, hip::malloc_default);
+};
+
+TEST_F(Hipsim, CatchesTheHostTouchingDeviceMemory) {
+  EXPECT_DEATH(*static_cast<volatile std::byte*>(memory_.get()) = {}, "");
+}
+
+TEST_F(Hipsim, CatchesAKernelTouchingWhatItCannotReach) {
+  const auto touch = [&](void* address) {
+    launch(gpu::load_kernel(hip_, 0), {.next_lane = static_cast<std::uint32_t*>(address)});
+    hip_.stream_synchronize(stream_.get());
+  };
+  std::uint32_t on_stack = 0;
+  EXPECT_DEATH(touch(&on_stack), "no allocation holds it");
+  EXPECT_DEATH(touch(memory_.get() + 1000), "no allocation holds it");
+  hip::Memory elsewhere;
+  {
+    const hip::DeviceScope scope{hip_, 1};
+    elsewhere = hip::allocate(hip_, 4, hip::malloc_default);
+  }
+  EXPECT_DEATH(touch(elsewhere.get()), "peer access is not enabled");
+}
+
+TEST_F(Hipsim, RunsWorkLaterAndFreeWaitsForIt) {
+  const hip::Memory pinned = hip::allocate_pinned(hip_, 1);
+  *pinned = std::byte{1};
+  std::atomic<bool> gate{false};
+  block_stream(gate);
+  ASSERT_EQ(hip_.memset_async(pinned.get(), 2, 1, stream_.get()), hip::success);
+  EXPECT_EQ(*pinned, std::byte{1});
+  const std::jthread opener{[&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds{50});
+    gate = true;
+    gate.notify_all();
+  }};
+  memory_.reset();
+  EXPECT_EQ(*pinned, std::byte{2});
+}
+
+TEST_F(Hipsim, ExportsWholeAllocationsToOtherProcessesOnly) {
+  hip::IpcHandle of_start{};
+  hip::IpcHandle of_middle{};
+  ASSERT_EQ(hip_.ipc_get_mem_handle(&of_start, memory_.get()), hip::success);
+  ASSERT_EQ(hip_.ipc_get_mem_handle(&of_middle, memory_.get() + 500), hip::success);
+  EXPECT_EQ(of_start.bytes, of_middle.bytes);
+  void* mapped = nullptr;
+  EXPECT_EQ(hip_.ipc_open_mem_handle(&mapped, of_start, hip::ipc_lazy_enable_peer_access), 201);
+  EXPECT_EQ(hip_.ipc_get_mem_handle(&of_start, &mapped), hip::error_invalid_value);
+}
+
+TEST_F(Hipsim, RejectsWhatHipRejects) {
+  std::array<char, 2000> host{};
+  EXPECT_EQ(hip_.free(memory_.get() + 8), hip::error_invalid_value);
+  EXPECT_EQ(hip_.host_free(memory_.get()), hip::error_invalid_value);
+  EXPECT_EQ(hip_.memcpy_async(memory_.get(), host.data(), 1001, hip::memcpy_default, nullptr),
+            hip::error_invalid_value);
+  EXPECT_EQ(hip_.set_device(hip_.devices), 101);
+  EXPECT_EQ(hip_.stream_synchronize(reinterpret_cast<hip::Stream>(host.data())), 400);
+  hip::Module module = nullptr;
+  EXPECT_EQ(hip_.module_load_data(&module, host.data()), 200);
+  EXPECT_EQ(launch(gpu::load_kernel(hip_, 0), {}, 2048), 9);
+  const hip::DeviceScope scope{hip_, 1};
+  EXPECT_EQ(launch(gpu::load_kernel(hip_, 1), {}), 400) << "the kernel is another device's than the stream";
+  EXPECT_EQ(hip_.get_last_error(), 400);
+  EXPECT_EQ(hip_.get_last_error(), hip::success);
+}
+
+TEST_F(Hipsim, FindsCodeForTheFourTargetsAndNoOther) {
+  int device = 2;
+  for (const char* target : {"gfx908", "gfx90a", "gfx942", "gfx950"}) {
+    setenv("HIPSIM_ARCH", target, 1);
+    const hip::DeviceScope scope{hip_, device};
+    EXPECT_NE(gpu::load_kernel(hip_, device++), nullptr);
+  }
+  setenv("HIPSIM_ARCH", "gfx906", 1);
+  EXPECT_THROW(gpu::load_kernel(hip_, device), Error);
+  unsetenv("HIPSIM_ARCH");
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,225 @@
+#include <random>
+#include <set>
+
+#include "diag/fail.h"
+#include "graphs.h"
+#include "plan/bounds.h"
+#include "plan/verifier.h"
+#include "support/errors.h"
+#include "topology/models.h"
+
+namespace weft::test {
+namespace {
+
+using namespace plan;
+
+/// Random links among GPUs that may be partitioned, with a random subset of them in a random order.
+struct RandomHost {
+  RandomHost(std::mt19937& random, int most_gpus, bool plain) {
+    const int physical = 2 + static_cast<int>(random() % (most_gpus - 1));
+    const int partitions = plain ? 1 : 1 + static_cast<int>(random() % 2);
+    const unsigned density = 25 + random() % 76;
+    for (int gpu = 0; gpu < physical; ++gpu) {
+      machine.physical.push_back({.arch = "gfx90a", .slot = {.numa = gpu % 2}});
+      machine.nics.push_back({.kind = topology::NicKind::rdma, .gbit_per_s = 200, .slot = {.numa = gpu % 2}});
+      for (int partition = 0; partition < partitions; ++partition) machine.gpus.push_back({gpu, partition});
+      for (int other = 0; other < gpu; ++other) {
+        if (random() % 100 >= density && !(plain && other == gpu - 1)) continue;
+        const int count = 1 << random() % 3;
+        machine.xgmi.push_back(topology::rated_link(machine, gpu, other, count));
+        machine.xgmi.push_back(topology::rated_link(machine, other, gpu, count));
+        if (!plain && random() % 6 == 0) dead_links.emplace_back(gpu * partitions, other * partitions);
+      }
+    }
+    machine.finish();
+    gpus.resize(machine.gpus.size());
+    std::iota(gpus.begin(), gpus.end(), 0);
+    std::ranges::shuffle(gpus, random);
+    if (!plain) gpus.resize(1 + random() % gpus.size());
+  }
+
+  [[nodiscard]] Fabric fabric() const { return {machine, gpus, dead_links}; }
+
+  topology::Topology machine;
+  std::vector<int> gpus;
+  std::vector<DeadLink> dead_links;
+};
+
+/// Hosts of one or two kinds, with their ranks dealt out at random.
+RankGraph random_cluster(std::mt19937& random, int hosts, int most_gpus) {
+  const std::array kinds{std::make_shared<const Fabric>(RandomHost{random, most_gpus, false}.fabric()),
+                         std::make_shared<const Fabric>(RandomHost{random, most_gpus, false}.fabric())};
+  const unsigned variety = 1 + random() % 2;
+  std::vector<RankGraph::Host> all(hosts);
+  std::vector<int> seats;
+  for (int host = 0; host < hosts; ++host) {
+    all[host].fabric = kinds[random() % variety];
+    seats.insert(seats.end(), all[host].fabric->seats(), host);
+  }
+  std::ranges::shuffle(seats, random);
+  for (Rank rank = 0; rank < std::ssize(seats); ++rank) all[seats[rank]].ranks.push_back(rank);
+  return RankGraph{all};
+}
+
+void expect_only_allowed_pairs(const RankGraph& graph, const std::vector<Schedule>& schedules) {
+  for (const Schedule& schedule : schedules) {
+    const Fabric& fabric = graph.fabric_of(graph.host_of(schedule.rank));
+    const auto site = [&](Rank rank) { return fabric.site_of(graph.seat_of(rank)); };
+    for (const Rank peer : schedule.peers) {
+      EXPECT_TRUE(graph.host_of(peer) != graph.host_of(schedule.rank) ||
+                  fabric.route(site(schedule.rank), site(peer)).kind != Route::Kind::forbidden);
+    }
+  }
+}
+
+void verify_every_algorithm(const RankGraph& graph, Rank root) {
+  Forests forests;
+  for (std::size_t index = 0; index < collective_names.size(); ++index) {
+    const auto collective = static_cast<Collective>(index);
+    const Problem problem{graph, {collective, has_root(collective) ? root : 0}, forests};
+    int usable = 0;
+    for (const Algorithm* algorithm : algorithms()) {
+      if (!algorithm->obstacle(problem).empty()) continue;
+      SCOPED_TRACE(text("{} by {}", name_of(collective), algorithm->name));
+      const std::vector<Schedule> schedules = build_all(*algorithm, problem);
+      EXPECT_NO_THROW(verify(schedules, problem.request));
+      expect_only_allowed_pairs(graph, schedules);
+      ++usable;
+    }
+    EXPECT_GE(usable, 2);
+  }
+}
+
+/// The share of the bound that the plan for 1 GiB leaves to its busiest link.
+double share_of_bound(Planner& planner, Collective collective) {
+  const Simulator::Load busiest =
+      planner.choices({collective}, (1 << 30) / message_blocks(collective, planner.graph().size()))[0]
+          .simulator->loads()[0];
+  return bound_of(planner.graph(), {collective}).value().ns_per_block_byte /
+         (busiest.blocks / busiest.resource->gb_per_s);
+}
+
+double bound_in_links(const RankGraph& graph, Collective collective) {
+  const int ranks = graph.size();
+  return bus_factor(collective, ranks) * message_blocks(collective, ranks) /
+         bound_of(graph, {collective}).value().ns_per_block_byte / graph.fabric_of(0).link_gb_per_s();
+}
+
+TEST(Algorithms, AreRightOnRandomGraphs) {
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random{seed};
+    const RankGraph graph =
+        seed % 3 == 0 ? random_cluster(random, 2 + static_cast<int>(random() % 6), 4) : random_cluster(random, 1, 8);
+    verify_every_algorithm(graph, static_cast<Rank>(random() % graph.size()));
+  }
+}
+
+TEST(Algorithms, AreRightForAnyNumberOfCpuRanks) {
+  for (int ranks = 1; ranks <= 18; ++ranks) {
+    verify_every_algorithm(RankGraph::replicate(Fabric{ranks}), ranks - 1);
+    verify_every_algorithm(RankGraph::replicate(Fabric{1}, ranks), ranks / 2);
+  }
+}
+
+TEST(Planner, ReachesTheBoundOnRandomGraphs) {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    std::mt19937 random{seed};
+    RankGraph graph = RankGraph::replicate(RandomHost{random, 12, true}.fabric());
+    Engine engine = Engine::gpu(304, graph.size() - 1);
+    engine.lane_gb_per_s = 1000;  // some of these graphs have more bandwidth than any real GPU could use
+    Planner planner{std::move(graph), engine};
+    for (const Collective collective :
+         {Collective::all_reduce, Collective::all_to_all, Collective::all_gather, Collective::broadcast}) {
+      const double share = share_of_bound(planner, collective);
+      EXPECT_GT(share, 0.98) << "seed " << seed << ", " << name_of(collective);
+      EXPECT_LT(share, 1.0001) << "seed " << seed << ", " << name_of(collective);
+    }
+  }
+}
+
+// The cuts that prove these are in docs/planner.md.
+TEST(Bounds, MatchWhatCutsProveByHand) {
+  EXPECT_NEAR(bound_in_links(graph_of("mi300x"), Collective::all_reduce), 7, 1e-3);
+  EXPECT_NEAR(bound_in_links(graph_of("mi300x", 1, {{0, 1}}), Collective::all_reduce), 6.75, 1e-3);
+  EXPECT_NEAR(bound_in_links(graph_of("mi300x", 1, {{0, 1}}), Collective::all_to_all), 6, 1e-3);
+  EXPECT_NEAR(bound_in_links(graph_of("mi250x"), Collective::all_reduce), 35.0 / 6, 1e-3);
+  EXPECT_NEAR(bound_in_links(graph_of("mi250x"), Collective::all_to_all), 21.0 / 8, 1e-3);
+}
+
+TEST(Rings, FillTheLinksThatRingsCan) {
+  const std::array<std::pair<const char*, double>, 4> cases{
+      {{"mi300x", 7}, {"mi300a", 3}, {"mi250x", 4}, {"mi250x-hive8", 6}}};
+  for (const auto& [preset, links] : cases) {
+    Planner planner = planner_for(preset, 1, "ring");
+    EXPECT_NEAR(
+        share_of_bound(planner, Collective::all_reduce) * bound_in_links(planner.graph(), Collective::all_reduce),
+        links, 1e-3)
+        << preset;
+  }
+}
+
+TEST(DoubleBinaryTree, LoadsNoRankWithMoreThanTwiceTheMessage) {
+  const RankGraph graph = RankGraph::replicate(Fabric{32});
+  Forests forests;
+  for (const Schedule& schedule : build_all(tree_algorithm, {graph, {}, forests})) {
+    std::uint32_t grains = 0;
+    for (std::size_t peer = 0; peer < schedule.peers.size(); ++peer) grains += schedule.sent_to(peer)[schedule.stages];
+    EXPECT_LE(grains, 2 * schedule.grains);
+    EXPECT_LE(schedule.stages, 11);
+  }
+}
+
+TEST(Hierarchy, KeepsToRailsAndCrossesBetweenHostsNoMoreThanItMust) {
+  const RankGraph graph = graph_of("mi300x", 5);
+  Forests forests;
+  for (const auto& [collective, least_blocks] : {std::pair{Collective::all_reduce, 2 * 4},
+                                                 {Collective::all_gather, 40 * 4},
+                                                 {Collective::all_to_all, 40 * 32}}) {
+    for (const Algorithm* algorithm : algorithms()) {
+      const Problem problem{graph, {collective}, forests};
+      if (!algorithm->obstacle(problem).empty()) continue;
+      double blocks = 0;
+      for (const Schedule& schedule : build_all(*algorithm, problem)) {
+        for (std::size_t peer = 0; peer < schedule.peers.size(); ++peer) {
+          if (graph.host_of(schedule.peers[peer]) == graph.host_of(schedule.rank)) continue;
+          EXPECT_EQ(graph.seat_of(schedule.peers[peer]), graph.seat_of(schedule.rank)) << algorithm->name;
+          blocks += schedule.sent_to(peer)[schedule.stages] / static_cast<double>(schedule.grains);
+        }
+      }
+      EXPECT_NEAR(blocks, least_blocks, 1e-6) << algorithm->name;
+    }
+  }
+}
+
+TEST(Planner, FitsEveryRanksMessagesWhenItSamplesHosts) {
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    std::mt19937 random{seed};
+    const RankGraph graph = random_cluster(random, 37, 4);
+    Planner planner{graph, Engine::cpu(graph.most_seats() - 1)};
+    for (const Collective collective :
+         {Collective::all_reduce, Collective::all_to_all, Collective::all_gather, Collective::reduce}) {
+      for (const Choice& choice : planner.choices({collective}, 1 << 28)) {
+        for (const Schedule& schedule : planner.schedules({collective}, choice)) {
+          for (std::size_t peer = 0; peer < schedule.peers.size(); ++peer) {
+            ASSERT_LE(schedule.widest_message(peer) * choice.max_grain_bytes, planner.engine().slot_bytes)
+                << seed << " " << choice.algorithm->name;
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST(Fabric, FallsBackOnPcieAndRefusesLinksThatDoNotExist) {
+  const topology::Topology machine = topology::preset("mi250x").value();
+  const std::array pair{0, 1};
+  const Fabric cut{machine, pair, std::array{DeadLink{0, 1}}};
+  EXPECT_THAT(cut.resources()[cut.route(0, 1).resources[0]].name, HasSubstr("PCIe"));
+  EXPECT_THAT(refusal_of([&] { return Fabric{machine, pair, std::array{DeadLink{0, 3}}}; }),
+              HasSubstr("no direct xGMI link"));
+  EXPECT_THAT(refusal_of([] { return parse_dead_links("0-1,2"); }), HasSubstr("'2' is not a link"));
+}
+
+}  // namespace
+}  // namespace weft::test

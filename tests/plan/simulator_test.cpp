@@ -1,0 +1,114 @@
+#include <random>
+#include <utility>
+
+#include "graphs.h"
+#include "plan/bounds.h"
+#include "support/errors.h"
+
+namespace weft::test {
+namespace {
+
+using namespace plan;
+
+/// One lane that costs nothing, as the textbook formulas assume.
+constexpr Engine ideal{.lanes = 1, .slots = 2, .slot_bytes = 1 << 30, .lag = 1, .lane_gb_per_s = 1e12};
+
+double ideal_us(const Algorithm& algorithm, Collective collective, std::uint64_t block_bytes,
+                std::uint32_t max_grain_bytes) {
+  const RankGraph graph = graph_of("mi300x");
+  Forests forests;
+  const Simulator simulator{graph, build_all(algorithm, {graph, {collective}, forests})};
+  return simulator.time_us(ideal,
+                           make_pipeline(block_bytes, simulator.grains(), simulator.stages(), 1, max_grain_bytes, 1));
+}
+
+// A hop takes 0.5 us, and a link carries 48,000 bytes in one.
+TEST(Simulator, MatchesTheClosedForms) {
+  constexpr std::uint64_t bytes = std::uint64_t{56} << 20;
+  constexpr std::uint32_t whole = 1 << 30;
+  const auto trip = [](double piece) { return 0.5 + piece / 48'000; };
+  EXPECT_NEAR(ideal_us(one_shot_algorithm, Collective::all_reduce, bytes, whole), trip(bytes), 1e-3);
+  EXPECT_NEAR(ideal_us(two_shot_algorithm, Collective::all_reduce, bytes, whole), 2 * trip(bytes / 8.0), 1e-3);
+  EXPECT_NEAR(ideal_us(ring_algorithm, Collective::all_reduce, bytes, whole), 14 * trip(bytes / 56.0), 1e-3);
+  EXPECT_NEAR(ideal_us(direct_algorithm, Collective::all_to_all, bytes, whole), trip(bytes), 1e-3);
+  // Seven chains of seven hops, each in 128 pieces.
+  EXPECT_NEAR(ideal_us(ring_algorithm, Collective::broadcast, bytes, 64 << 10), (128 + 6) * trip(64 << 10), 1e-3);
+}
+
+TEST(Simulator, GivesMi300xThePublishedRateOfALink) {
+  Planner planner = planner_for("mi300x");
+  for (const double bytes : {0x1p26, 0x1p30}) {
+    const double gb_per_s_a_link =
+        bytes * 2 / 8 / planner.choices({}, static_cast<std::uint64_t>(bytes))[0].time_us / 1000;
+    EXPECT_GE(gb_per_s_a_link, 45);
+    EXPECT_LE(gb_per_s_a_link, 48);
+  }
+}
+
+TEST(Choice, FollowsTheGraphAndTheSize) {
+  const auto chosen = [](const char* preset, int nodes, Collective collective, std::uint64_t bytes) {
+    return planner_for(preset, nodes).choices({collective}, bytes)[0].algorithm->name;
+  };
+  EXPECT_EQ(chosen("mi300x", 1, Collective::all_reduce, 8), "one-shot");
+  EXPECT_EQ(chosen("mi300x", 1, Collective::all_reduce, 1 << 30), "two-shot");
+  EXPECT_EQ(chosen("mi250x", 1, Collective::all_reduce, 1 << 30), "packed");
+  EXPECT_EQ(chosen("mi250x", 1, Collective::all_to_all, 8), "direct");
+  EXPECT_EQ(chosen("mi250x", 1, Collective::all_to_all, 1 << 27), "relay");
+  EXPECT_EQ(chosen("mi300x", 128, Collective::all_reduce, 8), "tree");
+  EXPECT_EQ(planner_for("mi300x", 1, "ring").choices({}, 8)[0].algorithm->name, "ring");
+  EXPECT_EQ(planner_for("mi300x", 1, "ring").choices({Collective::all_to_all}, 8)[0].algorithm->name, "direct");
+}
+
+TEST(Choice, ComesNearTheBoundAt256MiBWithRealWindows) {
+  const std::array<std::pair<const char*, int>, 7> machines{{{"mi300x", 1},
+                                                             {"mi250x", 1},
+                                                             {"mi250x-hive8", 1},
+                                                             {"mi300x-cpx", 1},
+                                                             {"mi210", 1},
+                                                             {"mi300x", 16},
+                                                             {"mi250x", 16}}};
+  for (const auto& [preset, nodes] : machines) {
+    Planner planner = planner_for(preset, nodes);
+    const int ranks = planner.graph().size();
+    for (const Collective collective : {Collective::all_reduce, Collective::all_to_all, Collective::all_gather}) {
+      const std::uint64_t block_bytes = (256 << 20) / message_blocks(collective, ranks);
+      const double least_ns = std::max(bound_of(planner.graph(), {collective}).value().ns_per_block_byte,
+                                       lane_bound_of(ranks, collective, planner.engine()).ns_per_block_byte);
+      const double share =
+          least_ns * static_cast<double>(block_bytes) / 1000 / planner.choices({collective}, block_bytes)[0].time_us;
+      EXPECT_GT(share, 0.9) << preset << " " << nodes << " " << name_of(collective);
+      EXPECT_LE(share, 1) << preset << " " << nodes << " " << name_of(collective);
+    }
+  }
+}
+
+TEST(Pipeline, CoversEachByteOnceAtEveryStage) {
+  std::mt19937_64 random{3};
+  for (int trial = 0; trial < 500; ++trial) {
+    const auto up_to = [&](std::uint32_t most) { return static_cast<std::uint32_t>(1 + random() % most); };
+    const bool huge = trial % 10 == 0;
+    const std::uint64_t bytes = huge ? (std::uint64_t{5} << 30) + up_to(1000) : up_to(100'000);
+    const std::uint32_t grains = up_to(9);
+    const std::uint32_t max_grain = round_grain_down(huge ? 1 << 20 : 15 + up_to(3000));
+    const Pipeline pipeline = make_pipeline(bytes, grains, 3, up_to(8), max_grain, up_to(2));
+    ASSERT_LE(pipeline.grain_bytes, max_grain);
+    std::array<std::map<std::uint64_t, std::uint64_t>, 3> extents;
+    for (std::uint32_t lane = 0; lane < pipeline.lanes; ++lane) {
+      for (std::uint64_t tick = 0; tick < pipeline.ticks(pipeline.rounds_of(lane)); ++tick) {
+        const Stages active = pipeline.active(tick, pipeline.rounds_of(lane));
+        for (std::uint32_t stage = active.begin; stage < active.end; ++stage) {
+          const Extent extent = pipeline.extent({stage, 0, grains}, lane, tick);
+          extents[stage][extent.offset] += extent.bytes;
+        }
+      }
+    }
+    for (const auto& of_stage : extents) {
+      std::uint64_t end = 0;
+      for (const auto& [offset, length] : of_stage) ASSERT_EQ(std::exchange(end, offset + length), offset);
+      ASSERT_EQ(end, bytes);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,58 @@
+import os
+import re
+import tempfile
+import unittest
+from pathlib import Path
+
+from programs import BUILD, ROOT, run
+
+
+def llvm_tool(name):
+    return run(os.environ.get("HIP_CLANG", "clang++-22"), f"-print-prog-name={name}").strip()
+
+
+def exports_of(library):
+    return [
+        line.split(maxsplit=2)[2] for line in run("nm", "-DC", "--defined-only", BUILD / "lib" / library).splitlines()
+    ]
+
+
+class Libraries(unittest.TestCase):
+    def test_the_drop_in_exports_its_header_and_nothing_else(self):
+        declared = re.findall(r"^\S.* (nccl\w+)\(", (ROOT / "include/rccl/rccl.h").read_text(), re.MULTILINE)
+        self.assertCountEqual(exports_of("librccl.so.1"), declared)
+
+    def test_libweft_exports_only_its_api(self):
+        public = re.compile(r"(\w+ (name )?for )?weft::(Communicator|UniqueId|Error)\b(?!::Impl)")
+        exports = exports_of("libweft.so")
+        self.assertIn("weft::UniqueId::create()", exports)
+        self.assertEqual([name for name in exports if not public.match(name)], [])
+
+    def test_libweft_loads_without_hip_mpi_or_verbs(self):
+        self.assertNotRegex(run("ldd", BUILD / "lib/librccl.so.1"), "amdhip|hipsim|libmpi|ibverbs")
+
+
+class Kernels(unittest.TestCase):
+    """What can be read off the machine code, since no AMD GPU runs it here."""
+
+    # The cache instructions of a system-scope release and acquire.
+    FENCES = (
+        ("gfx908", "s_waitcnt vmcnt(0)", "buffer_wbinvl1_vol"),
+        ("gfx90a", "buffer_wbl2", "buffer_invl2"),
+        ("gfx942", "buffer_wbl2 sc0 sc1", "buffer_inv sc0 sc1"),
+        ("gfx950", "buffer_wbl2 sc0 sc1", "buffer_inv sc0 sc1"),
+    )
+
+    def test_each_target_has_wide_accesses_and_fences_and_no_scratch(self):
+        for target, release, acquire in self.FENCES:
+            with self.subTest(target), tempfile.TemporaryDirectory() as folder:
+                code = Path(folder) / "kernel.elf"
+                bundler = (llvm_tool("clang-offload-bundler"), "--unbundle", "--type=o", f"--input={BUILD}/kernels.co")
+                run(*bundler, f"--targets=hipv4-amdgcn-amd-amdhsa--{target}", f"--output={code}")
+                notes = run(llvm_tool("llvm-readelf"), "--notes", code)
+                self.assertRegex(notes, r"private_segment_fixed_size: +0\n")
+                self.assertRegex(notes, r"vgpr_spill_count: +0\n")
+                assembly = run(llvm_tool("llvm-objdump"), "-d", code)
+                for instruction in ("global_load_dwordx4", "global_store_dwordx4", release, acquire):
+                    self.assertTrue(instruction in assembly, instruction)
+                self.assertFalse("flat_load" in assembly or "flat_store" in assembly)

@@ -1,0 +1,85 @@
+import tempfile
+import unittest
+from pathlib import Path
+
+from programs import BUILD, HIPSIM, ROOT, perf, rows_of, run
+
+QUICK = ("-b", 8, "-e", "1M", "-f", 19, "-n", 1, "-w", 0)
+
+SPOILER = """
+#include <rccl/rccl.h>
+ncclResult_t ncclAllReduce(const void* in, void* out, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                           ncclComm_t comm, hipStream_t stream) {
+  return ncclBroadcast(in, out, count, type, 0, comm, stream);
+}
+"""
+
+
+class Perf(unittest.TestCase):
+    def assert_right(self, table, rows=None):
+        self.assertIn("# Out of bounds values : 0 OK", table)
+        self.assertEqual({(row[8], row[12]) for row in rows_of(table)}, {("0", "0")})
+        if rows:
+            self.assertEqual(len(rows_of(table)), rows)
+
+    def test_each_algorithm_is_right_on_both_machines_and_memories(self):
+        for topo in ("mi250x", "mi300x"):
+            for memory in ({}, HIPSIM):
+                for program, algorithms in (("all_reduce", "ring tree direct packed"), ("alltoall", "direct relay")):
+                    for algorithm in algorithms.split():
+                        with self.subTest(topo=topo, hipsim=bool(memory), program=program, algorithm=algorithm):
+                            self.assert_right(
+                                perf(8, program, *QUICK, WEFT_TOPO=topo, WEFT_ALGO=algorithm, **memory), 5
+                            )
+
+    def test_fewer_ranks_are_right(self):
+        for ranks in (1, 2, 3, 5):
+            for memory in ({}, HIPSIM):
+                for program in ("all_reduce", "alltoall"):
+                    self.assert_right(perf(ranks, program, *QUICK, WEFT_TOPO="mi250x", **memory), 5)
+
+    def test_every_type_operation_and_root(self):
+        everything = ("-b", "70K", "-e", "70K", "-n", 1, "-w", 0, "-d", "all", "-o", "all", "-r", "all")
+        self.assert_right(perf(5, "all_reduce", *everything), 60)
+        self.assert_right(perf(3, "reduce_scatter", *everything, **HIPSIM), 60)
+        self.assert_right(perf(2, "reduce", *everything), 120)
+        self.assert_right(perf(3, "broadcast", *everything), 36)
+        self.assert_right(perf(1, "all_gather", *everything, "-t", 3), 12)
+
+    def test_the_header_says_what_ran_where(self):
+        self.assertIn("run on the CPU; no GPU was found", perf(1, "all_reduce", *QUICK))
+        for memory in ("fine", "host", "managed"):
+            table = perf(2, "all_reduce", *QUICK, "-Y", memory, **HIPSIM)
+            self.assertIn(f"{memory} memory, run by the GPU kernels on libhipsim", table)
+            self.assert_right(table)
+
+    def test_bus_bandwidth_follows_rccl_tests(self):
+        for program, factor in (("all_reduce", 1.5), ("alltoall", 0.75)):
+            row = rows_of(perf(4, program, "-b", "4M", "-e", "4M"))[0]
+            self.assertAlmostEqual(float(row[6]), 4194.304 / float(row[5]), delta=0.02)
+            self.assertAlmostEqual(float(row[7]), float(row[6]) * factor, delta=0.02)
+
+    def test_mpi_agrees_on_the_same_buffers(self):
+        for program in ("all_reduce", "alltoall", "all_gather", "reduce_scatter", "broadcast", "reduce"):
+            table = perf(2, program, "-b", "1M", "-e", "1M", "--compare-mpi")
+            self.assert_right(table)
+            self.assertIn("Speedup over MPI", table)
+
+    def test_a_wrong_result_fails_the_run(self):
+        with tempfile.TemporaryDirectory() as folder:
+            spoiler = Path(folder) / "spoiler.so"
+            run("cc", "-shared", "-fPIC", f"-I{ROOT}/include", "-xc", "-", "-o", spoiler, stdin=SPOILER)
+            command = (
+                ROOT / "scripts/mpirun-local",
+                "-np",
+                2,
+                "-x",
+                f"LD_PRELOAD={spoiler}",
+                BUILD / "perf/all_reduce_perf",
+            )
+            self.assertIn("FAILED", run(*command, *QUICK, status=1))
+
+    def test_names_bad_input(self):
+        self.assertIn("needs a GPU", perf(1, "all_reduce", "-Y", "coarse", status=2))
+        self.assertIn("quad", perf(1, "all_reduce", "-d", "quad", status=2))
+        self.assertIn("unknown algorithm 'spiral'", perf(2, "all_reduce", *QUICK, WEFT_ALGO="spiral", status=2))

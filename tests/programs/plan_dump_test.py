@@ -1,0 +1,86 @@
+import csv
+import json
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+from xml.etree import ElementTree
+
+from programs import CAPTURES, needs_captures, plan_dump, run, topo_dump
+
+CHECK_PLAN = Path(__file__).with_name("check_plan.py")
+
+
+def report(*arguments):
+    return json.loads(plan_dump(*arguments, "--format", "json"))
+
+
+def replayed_links(xml, collective, options=()):
+    """The rate of the plan for 1 GiB, according to a checker that shares no code with the planner."""
+    ranks = report(xml, *options)["ranks"]
+    size = 2**30 // (4096 * ranks) * 4096 * ranks
+    transfers = plan_dump("--topo", xml, "--collective", collective, "--bytes", size, *options, "--format", "csv")
+    return float(run(sys.executable, CHECK_PLAN, xml, collective, size, *options, stdin=transfers))
+
+
+class PlanDump(unittest.TestCase):
+    def test_plans_replay_at_the_bound(self):
+        cases = [
+            ("mi250x", (), 35 / 6, 21 / 8),
+            ("mi300x", ("--link-down", "0-1"), 6.75, 6),
+            ("mi300x", ("--gpus", "5,0,3"), 2, 2),
+        ]
+        with tempfile.NamedTemporaryFile("w") as xml:
+            for preset, options, allreduce, alltoall in cases:
+                Path(xml.name).write_text(topo_dump(preset, "--xml"))
+                self.assertAlmostEqual(replayed_links(xml.name, "allreduce", options) / allreduce, 0.99, delta=0.011)
+                self.assertAlmostEqual(replayed_links(xml.name, "alltoall", options) / alltoall, 0.99, delta=0.011)
+
+    @needs_captures
+    def test_real_machines_reach_their_bounds(self):
+        for row in csv.DictReader((CAPTURES / "bounds.tsv").read_text().splitlines(), delimiter="\t"):
+            xml = CAPTURES / "rccl-xml" / row["file"]
+            options = [] if row["gpus"] == "all" else ["--gpus", row["gpus"]]
+            options += [] if row["link_down"] == "none" else ["--link-down", row["link_down"]]
+            for collective in ("allreduce", "alltoall", "allgather"):
+                with self.subTest(file=row["file"], options=options, collective=collective):
+                    bound = float(row[f"{collective}_bound"])
+                    large = report(xml, *options, "--collective", collective, "--verify")
+                    self.assertAlmostEqual(large["bound"]["links"], bound, delta=0.002)
+                    if collective == "allgather":
+                        self.assertGreaterEqual(large["plans"][0]["chosen"]["link_limit_links"], 0.97 * bound)
+                    else:
+                        self.assertGreaterEqual(replayed_links(xml, collective, options), 0.97 * bound)
+                    size = 2**28 // (large["ranks"] if collective == "allgather" else 1)
+                    chosen = report(xml, *options, "--collective", collective, "--bytes", size)["plans"][0]["chosen"]
+                    self.assertGreaterEqual(chosen["simulated_share_of_bound"], 0.9)
+
+    def test_text_explains_the_choice(self):
+        text = plan_dump("--topo", "mi250x", "--collective", "allreduce", "--bytes", "1G")
+        for part in ("Chosen: packed", "5.833 links", "Bottleneck: xGMI", "ring", "simulated"):
+            self.assertIn(part, text)
+
+    def test_a_sweep_changes_algorithm(self):
+        rows = csv.DictReader(plan_dump("mi250x", "--sweep", "--format", "csv").splitlines())
+        chosen = [row["algorithm"] for row in rows if row["chosen"] == "1"]
+        self.assertEqual((len(chosen), chosen[0], chosen[-1]), (28, "one-shot", "packed"))
+
+    def test_the_picture_shows_each_links_load(self):
+        picture = ElementTree.fromstring(plan_dump("mi300x", "--link-down", "0-1", "--format", "svg"))
+        loads = [node.text for node in picture.iter() if node.text and node.text.endswith("%")]
+        self.assertEqual(len(loads), 27)
+
+    def test_plans_for_ten_thousand_ranks(self):
+        self.assertEqual(report("mi300x", "--nodes", 1280, "--collective", "alltoall")["ranks"], 10240)
+
+    def test_names_bad_input(self):
+        for arguments, cause in (
+            (("--collective", "gossip"), "unknown collective"),
+            (("--algo", "ring", "--collective", "alltoall"), "does not do this collective"),
+            (("--algo", "one-shot", "--link-down", "0-1"), "dead link"),
+            (("--gpus", "0,0"), "listed twice"),
+            (("--bytes", "-4"), "not a size"),
+            (("--nodes", "5000"), "limits"),
+            (("--nodes", "100", "--format", "csv"), "up to 512 ranks"),
+        ):
+            self.assertIn(cause, plan_dump("--topo", "mi300x", *arguments, status=2))

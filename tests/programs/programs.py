@@ -1,0 +1,45 @@
+"""Runs the built programs, as a user would."""
+
+import os
+import subprocess
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("WEFT_BUILD", ROOT / "build/release"))
+CAPTURES = Path(os.environ.get("WEFT_CAPTURES", ROOT.parent / "shared/machines"))
+HIPSIM = {"WEFT_HIP_LIBRARY": str(BUILD / "tests/libhipsim.so")}
+
+needs_captures = unittest.skipUnless(CAPTURES.is_dir(), f"no captures of real machines in {CAPTURES}")
+
+
+def run(*command, status=0, stdin=None, **environment):
+    """Returns standard output, or standard error when the expected status is that of an error."""
+    done = subprocess.run(
+        [str(word) for word in command],
+        input=stdin,
+        env={**os.environ, **environment},
+        capture_output=True,
+        text=True,
+        timeout=280,
+        check=False,
+    )
+    if done.returncode != status:
+        raise AssertionError(f"{command} ended with {done.returncode}:\n{done.stdout}\n{done.stderr}")
+    return done.stderr if status == 2 else done.stdout
+
+
+def topo_dump(*arguments, **options):
+    return run(BUILD / "tools/topo_dump", *arguments, **options)
+
+
+def plan_dump(*arguments, **options):
+    return run(BUILD / "tools/plan_dump", *arguments, **options)
+
+
+def perf(ranks, program, *arguments, **options):
+    return run(ROOT / "scripts/mpirun-local", "-np", ranks, BUILD / f"perf/{program}_perf", *arguments, **options)
+
+
+def rows_of(table):
+    return [line.split() for line in table.splitlines() if not line.startswith("#")]

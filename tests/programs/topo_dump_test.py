@@ -1,0 +1,107 @@
+import itertools
+import json
+import tarfile
+import tempfile
+import unittest
+from pathlib import Path
+
+from programs import CAPTURES, ROOT, needs_captures, topo_dump
+
+# GPUs, physical GPUs, directed xGMI connections and hives.
+FIGURES = {
+    "kfd/mi210-two-hives.tar.gz": (8, 8, 24, 2),
+    "kfd/mi300x-cpx.tar.gz": (63, 8, 56, 1),
+    "rccl-xml/topo_8p_940.xml": (8, 8, 56, 1),
+    "rccl-xml/topo_8p_940vm.xml": (8, 8, 56, 1),
+    "rccl-xml/topo_4p_940.xml": (4, 4, 12, 1),
+    "rccl-xml/topo_8p1h.xml": (8, 8, 24, 1),
+    "rccl-xml/topo_8p1h_4.xml": (8, 8, 24, 1),
+    "rccl-xml/topo_16p1h.xml": (16, 16, 56, 1),
+    "rccl-xml/topo_8p_90a.xml": (8, 8, 24, 1),  # wired as a cube
+    "rccl-xml/topo_4p3l_2h.xml": (8, 8, 24, 2),
+    "rccl-xml/topo_4p3l.xml": (4, 4, 12, 1),
+    "rccl-xml/topo_8p6l_4nic.xml": (8, 8, 48, 1),
+    "rccl-xml/topo_4p1h.xml": (4, 4, 8, 1),
+    "rccl-xml/topo_4p2h_2nic.xml": (8, 8, 16, 2),
+    "rccl-xml/topo_8p_pcie_2nic.xml": (8, 8, 0, 0),
+    "rccl-xml/topo_3p_pcie.xml": (3, 3, 0, 0),
+    "rocm-smi/mi250x-shownodesbw.txt": (8, 8, 24, 1),
+    "rocm-smi/four-gpu-mesh-showtopo.txt": (4, 4, 12, 1),
+    "rocm-smi/four-gpu-pcie-showtopo.txt": (4, 4, 0, 0),
+}
+
+
+def links_of(topo):
+    graph = json.loads(topo_dump("--topo", topo, "--json"))
+    return {(link["from"], link["to"]): (link["count"], link["gb_per_s"]) for link in graph["xgmi"]}
+
+
+class TopoDump(unittest.TestCase):
+    def test_prints_the_four_matrices(self):
+        lines = [" ".join(line.split()) for line in topo_dump("--topo", "mi250x").splitlines()]
+        for row in (
+            "GPU0 0 15 15 30 30 30 15 30",
+            "GPU0 0 1 1 2 2 2 1 2",
+            "GPU0 - XGMI XGMI XGMI XGMI XGMI XGMI XGMI",
+            "GPU0 - 200 50 (50) (50) (50) 100 (100)",
+        ):
+            self.assertIn(row, lines)
+
+    def test_json_has_the_promised_fields_and_reads_back_from_a_pipe(self):
+        written = topo_dump("--topo", "mi300x-dpx", "--json")
+        graph = json.loads(written)
+        self.assertEqual(graph["version"], 1)
+        promised = {"index": 3, "arch": "gfx942", "physical": 1, "hive": 0, "numa": 0}
+        self.assertLessEqual(promised.items(), graph["gpus"][3].items())
+        self.assertLessEqual(
+            {"from": 0, "to": 1, "count": 1, "gb_per_s": 64, "weight": 15}.items(), graph["xgmi"][0].items()
+        )
+        self.assertEqual(topo_dump("--topo", "-", "--json", stdin=written), written)
+
+    def test_describes_this_machine(self):
+        self.assertGreater(len(json.loads(topo_dump("--json"))["numa"]), 0)
+
+    def test_names_bad_input(self):
+        self.assertIn("The presets are", topo_dump("--topo", "mi999", status=2))
+        self.assertIn("no GPU 9", topo_dump("mi300x", "--route", "0,9", status=2))
+        self.assertIn("limit of 16 MiB", topo_dump("/dev/zero", status=2))
+
+    def test_the_manual_shows_what_the_program_does(self):
+        self.assertIn(topo_dump("--settings"), (ROOT / "docs/settings.md").read_text())
+        for preset in ("mi250x", "mi300x"):
+            self.assertEqual(topo_dump(preset, "--svg"), (ROOT / f"docs/images/{preset}.svg").read_text())
+
+
+@needs_captures
+class RealMachines(unittest.TestCase):
+    def source(self, name):
+        if not name.endswith(".tar.gz"):
+            return CAPTURES / name
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        with tarfile.open(CAPTURES / name) as archive:
+            archive.extractall(folder.name)
+        return Path(folder.name)
+
+    def test_each_gives_its_known_figures_and_only_one_has_a_fault(self):
+        for name, figures in FIGURES.items():
+            with self.subTest(name):
+                source = self.source(name)
+                graph = json.loads(topo_dump(source, "--json"))
+                gpus = graph["gpus"]
+                hives = {gpu["hive"] for gpu in gpus} - {-1}
+                self.assertEqual(
+                    (len(gpus), len({gpu["physical"] for gpu in gpus}), len(graph["xgmi"]), len(hives)), figures
+                )
+                if "cpx" in name:
+                    self.assertIn("7 of the 8 partitions", topo_dump(source, "--check", status=1))
+                    self.assertLessEqual(max(map(len, topo_dump(source).splitlines())), 120)
+                else:
+                    self.assertIn("0 faults", topo_dump(source, "--check"))
+
+    def test_the_mi250x_text_is_the_preset_up_to_numbering(self):
+        pasted, preset = links_of(CAPTURES / "rocm-smi/mi250x-shownodesbw.txt"), links_of("mi250x")
+        renumberings = (
+            {(n[a], n[b]): link for (a, b), link in pasted.items()} for n in itertools.permutations(range(8))
+        )
+        self.assertTrue(preset in renumberings)

@@ -1,0 +1,85 @@
+#include <array>
+#include <cstdlib>
+#include <thread>
+
+#include "rccl/rccl.h"
+#include "support/errors.h"
+
+namespace weft::test {
+namespace {
+
+class RcclApi : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    setenv("NCCL_SOCKET_IFNAME", "lo", 1);
+    ASSERT_EQ(ncclGetUniqueId(&id_), ncclSuccess);
+  }
+
+  void TearDown() override {
+    EXPECT_EQ(ncclCommDestroy(comm_), ncclSuccess);
+    for (const char* name : {"WEFT_ALGO", "WEFT_TOPO", "WEFT_TIMEOUT", "WEFT_HIP_LIBRARY"}) unsetenv(name);
+  }
+
+  static std::string last_error() { return ncclGetLastError(nullptr); }
+
+  ncclUniqueId id_{};
+  ncclComm_t comm_ = nullptr;
+};
+
+TEST_F(RcclApi, RunsAllReduceAndAllToAll) {
+  const auto play = [&](int rank) {
+    ncclComm_t comm = nullptr;
+    ASSERT_EQ(ncclCommInitRank(&comm, 2, id_, rank), ncclSuccess) << last_error();
+    std::array<int, 3> facts{};
+    ncclCommCount(comm, facts.data());
+    ncclCommUserRank(comm, &facts[1]);
+    ncclCommCuDevice(comm, &facts[2]);
+    EXPECT_THAT(facts, ElementsAre(2, rank, -1));
+    const std::array<double, 2> input{1.5 + rank, 10.0 * rank};
+    std::array<double, 2> output{};
+    EXPECT_EQ(ncclAllReduce(input.data(), output.data(), 2, ncclDouble, ncclAvg, comm, nullptr), ncclSuccess);
+    EXPECT_THAT(output, ElementsAre(2, 5));
+    EXPECT_EQ(ncclAllToAll(input.data(), output.data(), 1, ncclDouble, comm, nullptr), ncclSuccess);
+    EXPECT_THAT(output, rank == 0 ? ElementsAre(1.5, 2.5) : ElementsAre(0.0, 10.0));
+    EXPECT_EQ(ncclCommDestroy(comm), ncclSuccess);
+  };
+  const std::jthread other{play, 1};
+  play(0);
+}
+
+TEST_F(RcclApi, NamesBadArguments) {
+  EXPECT_EQ(ncclCommInitRank(&comm_, 2, id_, 2), ncclInvalidArgument);
+  EXPECT_THAT(last_error(), HasSubstr("ncclCommInitRank: rank 2 is out of range"));
+  EXPECT_EQ(ncclCommInitRank(&comm_, 1, ncclUniqueId{}, 0), ncclInvalidArgument);
+  EXPECT_THAT(last_error(), HasSubstr("not made by Weft"));
+  EXPECT_EQ(ncclGetUniqueId(nullptr), ncclInvalidArgument);
+  float value = 1;
+  EXPECT_EQ(ncclAllReduce(&value, &value, 1, ncclFloat, ncclSum, nullptr, nullptr), ncclInvalidArgument);
+  EXPECT_THAT(last_error(), HasSubstr("comm is null"));
+
+  ASSERT_EQ(ncclCommInitRank(&comm_, 1, id_, 0), ncclSuccess);
+  EXPECT_EQ(ncclAllReduce(&value, &value, 1, ncclNumTypes, ncclSum, comm_, nullptr), ncclInvalidArgument);
+  EXPECT_THAT(last_error(), HasSubstr("unknown data type 12"));
+  EXPECT_EQ(ncclAllReduce(&value, &value, 1, ncclFloat, ncclNumOps, comm_, nullptr), ncclInvalidArgument);
+  ncclResult_t later = ncclInternalError;
+  EXPECT_EQ(ncclCommGetAsyncError(comm_, &later), ncclSuccess);
+  EXPECT_EQ(later, ncclSuccess);
+}
+
+TEST_F(RcclApi, NamesBadSettings) {
+  const std::array<std::array<const char*, 3>, 4> cases{
+      {{"WEFT_ALGO", "spiral", "unknown algorithm 'spiral'"},
+       {"WEFT_TIMEOUT", "soon", "WEFT_TIMEOUT='soon'"},
+       {"WEFT_TOPO", "mi999", "The presets are mi100"},
+       {"WEFT_HIP_LIBRARY", "/no/such.so", "cannot load WEFT_HIP_LIBRARY"}}};
+  for (const auto& [name, value, cause] : cases) {
+    ASSERT_EQ(ncclGetUniqueId(&id_), ncclSuccess);
+    setenv(name, value, 1);
+    EXPECT_EQ(ncclCommInitRank(&comm_, 1, id_, 0), ncclInvalidArgument);
+    EXPECT_THAT(last_error(), HasSubstr(cause));
+    unsetenv(name);
+  }
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,148 @@
+#include "support/ranks.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cstring>
+#include <thread>
+
+#include "numeric/formats.h"
+
+namespace weft::test {
+namespace {
+
+using plan::Collective;
+
+/// Wide integers get large values that differ everywhere. Elsewhere, sums and products stay exact even in FP8.
+double input_value(const Exercise& exercise, int rank, int ranks, std::size_t index) {
+  const std::size_t noise = (index * 2654435761U + exercise.count) >> 7;
+  if (exercise.type == DataType::int32 && exercise.op == ReduceOp::sum)
+    return static_cast<double>((noise + rank * std::size_t{7919}) % 1'000'003);
+  if (exercise.op == ReduceOp::max || exercise.op == ReduceOp::min)
+    return static_cast<double>((noise + rank * std::size_t{3}) % 8);
+  if ((noise + rank) % ranks < 2) return static_cast<double>(1 + (noise / 64 + rank) % 2);
+  return exercise.op == ReduceOp::product ? 1 : 0;
+}
+
+double output_value(const Exercise& exercise, int rank, int ranks, std::size_t index) {
+  const std::size_t count = exercise.count;
+  const auto block = static_cast<int>(index / count);
+  const Collective collective = exercise.request.collective;
+  if (collective == Collective::all_to_all) return input_value(exercise, block, ranks, rank * count + index % count);
+  if (collective == Collective::all_gather) return input_value(exercise, block, ranks, index % count);
+  if (collective == Collective::broadcast) return input_value(exercise, exercise.request.root, ranks, index);
+  if (collective == Collective::reduce_scatter) index += rank * count;
+  double result = input_value(exercise, 0, ranks, index);
+  for (int other = 1; other < ranks; ++other) {
+    const double value = input_value(exercise, other, ranks, index);
+    switch (exercise.op) {
+      case ReduceOp::product: result *= value; break;
+      case ReduceOp::max: result = std::max(result, value); break;
+      case ReduceOp::min: result = std::min(result, value); break;
+      default: result += value;
+    }
+  }
+  return exercise.op == ReduceOp::average ? result / ranks : result;
+}
+
+template <typename ValueAt>
+void fill(DataType type, std::byte* data, std::size_t count, const ValueAt& value_at) {
+  numeric::with_format(type, [&]<typename Format>(Format) {
+    for (std::size_t index = 0; index < count; ++index) {
+      const auto bits = Format::encode(static_cast<typename Format::Wide>(value_at(index)));
+      std::memcpy(data + index * sizeof bits, &bits, sizeof bits);
+    }
+  });
+}
+
+}  // namespace
+
+const hip::Runtime& hipsim() { return *hip::find_runtime(HIPSIM_PATH); }
+
+comm::Settings Job::settings_of(int rank) const {
+  comm::Settings settings = comm::Settings::from_environment();
+  settings.interfaces = "lo";
+  settings.topology = topology;
+  settings.algorithms = plan::parse_algorithms(algorithms);
+  settings.hip_library = HIPSIM_PATH;
+  settings.timeout = std::chrono::seconds{60};
+  if (adjust) adjust(rank, settings);
+  return settings;
+}
+
+std::unique_ptr<comm::Rank> Job::join(const UniqueId& id, int rank) const {
+  const int device = memory == Memory::host ? CommunicatorOptions::no_device : rank % hipsim().devices;
+  if (device >= 0) hipsim().set_device(device);
+  return std::make_unique<comm::Rank>(id, rank, ranks, device, settings_of(rank));
+}
+
+void Job::run_threads(const std::function<void(const UniqueId&, int)>& body) const {
+  const UniqueId id = comm::create_unique_id(settings_of(0));
+  std::vector<std::jthread> threads;
+  threads.reserve(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    threads.emplace_back([&, rank] {
+      try {
+        body(id, rank);
+      } catch (const std::exception& error) {
+        ADD_FAILURE() << "rank " << rank << " threw: " << error.what();
+      }
+    });
+  }
+}
+
+void Job::run(const std::function<void(comm::Rank&)>& body) const {
+  run_threads([&](const UniqueId& id, int rank) {
+    SCOPED_TRACE(text("{} ranks, topology '{}', algorithms '{}'", ranks, topology, algorithms));
+    body(*join(id, rank));
+  });
+}
+
+Buffer::Buffer(const comm::Rank& rank, std::size_t bytes) : host_(bytes) {
+  if (rank.device()) device_ = hip::allocate(hipsim(), bytes, hip::malloc_default);
+}
+
+void Buffer::write(const std::vector<std::byte>& bytes) {
+  std::ranges::copy(bytes, host_.begin());
+  if (device_) hip::copy(hipsim(), device_.get(), host_.data(), host_.size(), nullptr);
+}
+
+std::vector<std::byte> Buffer::read() {
+  if (device_) hip::copy(hipsim(), host_.data(), device_.get(), host_.size(), nullptr);
+  return host_;
+}
+
+void Exercise::run_and_check(comm::Rank& rank) const {
+  const int own = rank.rank();
+  const int ranks = rank.size();
+  const std::size_t block = count * size_of(type);
+  const plan::Layout layout = plan::layout_of(request, ranks, own);
+  const std::size_t largest = block * plan::message_blocks(request.collective, ranks);
+  const std::size_t first = 64 + misalignment;
+  const std::size_t input = first + (in_place && request.collective == Collective::all_gather ? own * block : 0);
+  const std::size_t output =
+      !in_place ? first + largest + 64 : first + (request.collective == Collective::reduce_scatter ? own * block : 0);
+
+  std::vector<std::byte> image(first + 2 * (largest + 64), std::byte{0x5c});
+  fill(type, &image[input], count * layout.input_blocks,
+       [&](std::size_t index) { return input_value(*this, own, ranks, index); });
+  Buffer buffer{rank, image.size()};
+  buffer.write(image);
+  const bool reduces = request.collective == Collective::all_reduce ||
+                       request.collective == Collective::reduce_scatter || request.collective == Collective::reduce;
+  rank.run({request, layout.input_blocks > 0 ? buffer.data() + input : nullptr,
+            layout.output_blocks > 0 ? buffer.data() + output : nullptr, count, type,
+            reduces ? std::optional{op} : std::nullopt, nullptr});
+
+  fill(type, &image[output], count * layout.output_blocks,
+       [&](std::size_t index) { return output_value(*this, own, ranks, index); });
+  const std::vector<std::byte> found = buffer.read();
+  rank.check();
+  const auto difference = std::ranges::mismatch(found, image).in1;
+  EXPECT_TRUE(difference == found.end()) << text(
+      "{} of {} elements of type {}, op {}, in place {}: rank {} differs at output byte {}",
+      plan::name_of(request.collective), count, static_cast<int>(type), static_cast<int>(op), in_place, own,
+      difference - found.begin() - static_cast<std::ptrdiff_t>(output));
+}
+
+}  // namespace weft::test

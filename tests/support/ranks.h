@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "comm/rank.h"
+
+namespace weft::test {
+
+enum class Memory : std::uint8_t { host, device };
+
+/// A communicator whose ranks are threads of the test.
+struct Job {
+  int ranks = 2;
+  Memory memory = Memory::host;
+  std::string topology;
+  std::string algorithms;
+  std::function<void(int rank, comm::Settings&)> adjust;
+
+  [[nodiscard]] comm::Settings settings_of(int rank) const;
+  [[nodiscard]] std::unique_ptr<comm::Rank> join(const UniqueId& id, int rank) const;
+
+  /// An exception in `body` fails the test.
+  void run(const std::function<void(comm::Rank&)>& body) const;
+  /// The same, for tests that join by themselves.
+  void run_threads(const std::function<void(const UniqueId&, int rank)>& body) const;
+};
+
+const hip::Runtime& hipsim();
+
+/// Bytes where a rank's calls run: in `libhipsim.so`'s device memory if it has a GPU.
+class Buffer {
+ public:
+  Buffer(const comm::Rank& rank, std::size_t bytes);
+
+  [[nodiscard]] std::byte* data() { return device_ ? device_.get() : host_.data(); }
+  void write(const std::vector<std::byte>& bytes);
+  [[nodiscard]] std::vector<std::byte> read();
+
+ private:
+  std::vector<std::byte> host_;
+  hip::Memory device_;
+};
+
+/// One call with inputs whose result is known exactly.
+struct Exercise {
+  plan::Request request;
+  std::size_t count = 1000;
+  DataType type = DataType::int32;
+  ReduceOp op = ReduceOp::sum;
+  bool in_place = false;
+  std::size_t misalignment = 0;
+
+  /// Checks the output, and that no other byte has changed.
+  void run_and_check(comm::Rank& rank) const;
+};
+
+}  // namespace weft::test

@@ -1,0 +1,75 @@
+#include "transport/shm_channel.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+#include <thread>
+
+#include "os/memory_map.h"
+
+namespace weft::transport {
+namespace {
+
+constexpr std::uint32_t slot_bytes = 256;
+
+struct Pair {
+  os::MemoryMap memory{os::create_shared_memory("test", ShmChannel::bytes(slot_bytes))};
+  std::array<Doorbell, 2> bells{};
+  ShmChannel first{memory.data(), slot_bytes, true, bells[0], bells[1]};
+  ShmChannel second{memory.data(), slot_bytes, false, bells[1], bells[0]};
+};
+
+TEST(ShmChannel, HoldsExactlyAWindowOfMessages) {
+  Pair pair;
+  for (std::uint32_t message = 0; message < channel_slots; ++message) {
+    ASSERT_NE(pair.first.try_claim(100), nullptr);
+    pair.first.post(100, message);
+  }
+  EXPECT_EQ(pair.first.try_claim(100), nullptr);
+  EXPECT_EQ(pair.second.try_receive(100).signature, 0);
+  pair.second.release();
+  EXPECT_NE(pair.first.try_claim(100), nullptr);
+}
+
+TEST(ShmChannel, AnswersInTheBufferThatItHasJustRead) {
+  Pair pair;
+  const std::byte* question = pair.first.try_claim(100);
+  pair.first.post(100, 0);
+  ASSERT_EQ(pair.second.try_receive(100).data, question);
+  pair.second.release();
+  EXPECT_EQ(pair.second.try_claim(100), question);
+}
+
+TEST(ShmChannel, KeepsEveryByteUnderLopsidedTrafficBothWays) {
+  Pair pair;
+  const auto play = [](Channel& channel, unsigned seed) {
+    constexpr std::uint32_t messages = 50'000;
+    const auto length = [](std::uint32_t message) { return 1 + message * 2654435761U % slot_bytes; };
+    std::mt19937 random{seed};
+    for (std::uint32_t sent = 0, received = 0, eagerness = 0, turn = 0; sent < messages || received < messages;
+         ++turn) {
+      if (turn % 512 == 0) eagerness = 1 + random() % 15;
+      if (turn % 64 == 0) std::this_thread::yield();
+      if (random() % 16 < eagerness) {
+        std::byte* data = sent < messages ? channel.try_claim(length(sent)) : nullptr;
+        if (data == nullptr) continue;
+        std::fill_n(data, length(sent), static_cast<std::byte>(sent + seed));
+        channel.post(length(sent), sent);
+        ++sent;
+      } else if (const Channel::Message message = channel.try_receive(length(received)); message.data != nullptr) {
+        EXPECT_EQ(message.signature, received);
+        EXPECT_EQ(
+            std::count(message.data, message.data + length(received), static_cast<std::byte>(received + 100 - seed)),
+            length(received));
+        channel.release();
+        ++received;
+      }
+    }
+  };
+  const std::jthread other{[&] { play(pair.second, 97); }};
+  play(pair.first, 3);
+}
+
+}  // namespace
+}  // namespace weft::transport
