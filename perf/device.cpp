@@ -33,8 +33,9 @@ hip::Memory Device::allocate(std::size_t bytes) const {
   bytes = std::max<std::size_t>(bytes, 1);
   if (memory_ == "host") return hip::allocate_pinned(*runtime_, bytes);
   if (memory_ == "managed") return hip::allocate_managed(*runtime_, bytes);
-  if (needs_copies())
+  if (needs_copies()) {
     return hip::allocate(*runtime_, bytes, memory_ == "fine" ? hip::malloc_fine_grained : hip::malloc_default);
+  }
   hip::Memory memory{static_cast<std::byte*>(std::malloc(bytes)), [](std::byte* owned) { std::free(owned); }};
   if (!memory) fail(ErrorCode::system, "cannot allocate {} bytes. Lower -e.", bytes);
   return memory;
@@ -68,8 +69,9 @@ std::string Device::name() const {
 }
 
 std::string Device::what_runs_where() const {
-  if (!runs_on_gpu())
+  if (!runs_on_gpu()) {
     return text("host memory (malloc), run on the CPU{}", runtime_ == nullptr ? "; no GPU was found" : "");
+  }
   const auto library = os::SharedLibrary::find_loaded(runtime_->library);
   const bool stand_in = library && library->find("hipsimIsStandIn") != nullptr;
   return text("{} memory, run {}", memory_ == "host" ? "pinned host" : memory_,

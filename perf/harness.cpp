@@ -78,17 +78,25 @@ void sweep(Player& player, ncclDataType_t type, ncclRedOp_t op, Report& report) 
 
 bool play(const Collective& collective, const Options& options, Team& team, int thread) {
   Device device{team.local_rank_of(thread), options.compare_mpi && options.memory.empty() ? "malloc" : options.memory};
-  if (options.compare_mpi && device.runs_on_gpu())
+  if (options.compare_mpi && device.runs_on_gpu()) {
     fail(ErrorCode::invalid_argument, "--compare-mpi is for memory that the CPU runs. Use -Y malloc.");
+  }
   const hip::Memory first = device.allocate(options.max_bytes);
   const hip::Memory second = device.allocate(options.max_bytes);
   Comm comm = join(team, thread);
+  for (std::byte* buffer : {first.get(), second.get()}) {
+    void* handle = nullptr;
+    if (options.registered != 0 && options.max_bytes > 0) {
+      check(ncclCommRegister(comm.get(), buffer, options.max_bytes, &handle));
+    }
+  }
   Player player{collective, options, team, thread, device, comm.get(), first.get(), second.get()};
   Report report{collective, options, team.size(), team.rank_of(thread) == 0};
   report.begin(describe_library(), device.what_runs_where(), describe_ranks(team, thread, device));
   for (const ncclDataType_t type : options.types()) {
-    for (const ncclRedOp_t op : collective.reduces ? options.ops() : std::vector{ncclSum})
+    for (const ncclRedOp_t op : collective.reduces ? options.ops() : std::vector{ncclSum}) {
       sweep(player, type, op, report);
+    }
   }
   report.end();
   check(ncclCommDestroy(comm.release()));

@@ -46,21 +46,24 @@ std::optional<std::string> Options::parse(int argc, char** argv) {
   command.number("-a,--average", average, 0, 3,
                  "Whose time to report: 0 rank 0's, 1 the mean, 2 the least, 3 the most");
   command.number("-z,--blocking", blocking, 0, 1, "Wait for all ranks after each iteration");
+  command.number("-R,--local_register", registered, 0, 1, "Register the buffers");
   command.choice("-Y,--memory_type", memory, {"coarse", "fine", "host", "managed", "malloc"},
                  "The buffers (default coarse, or host without a GPU; with a GPU, host is pinned and only malloc runs "
                  "on the CPU)");
   command.flag("--compare-mpi", compare_mpi, "Time MPI too, in turns, on the same buffers");
   if (auto help = command.parse(argc, argv)) return help;
 
-  if (min_bytes > max_bytes)
+  if (min_bytes > max_bytes) {
     fail(ErrorCode::invalid_argument, "the first size, {} (-b), is larger than the last, {} (-e).", min_bytes,
          max_bytes);
+  }
   if (step_factor == 1 && min_bytes < max_bytes &&
       (step_bytes == 0 || (max_bytes - min_bytes) / step_bytes > max_sizes)) {
     fail(ErrorCode::invalid_argument, "that would be more than {} sizes. Raise -i, or use -f 2.", max_sizes);
   }
-  if (compare_mpi && threads * gpus > 1)
+  if (compare_mpi && threads * gpus > 1) {
     fail(ErrorCode::invalid_argument, "--compare-mpi needs one rank in each process.");
+  }
   return std::nullopt;
 }
 
@@ -83,9 +86,10 @@ std::vector<int> Options::roots(int ranks) const {
   names.reserve(ranks);
   for (int rank = 0; rank < ranks; ++rank) names.push_back(std::to_string(rank));
   std::vector<int> chosen = selected<int>(names, root);
-  if (chosen.empty())
+  if (chosen.empty()) {
     fail(ErrorCode::invalid_argument, "the root '{}' is neither all nor a rank from 0 to {}.", printable(root),
          ranks - 1);
+  }
   return chosen;
 }
 

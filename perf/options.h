@@ -29,6 +29,7 @@ struct Options {
   int gpus = 1;
   int average = 1;
   int blocking = 0;
+  int registered = 0;
   std::string op = "sum";
   std::string type = "float";
   std::string root = "0";

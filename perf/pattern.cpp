@@ -77,8 +77,9 @@ const std::byte* Pattern::period_of(Origin origin, std::uint64_t round) {
     for (std::size_t index = 0; index < period; ++index) {
       const std::uint64_t noise = scramble(index, origin.rank);
       std::memcpy(&table[index * bytes], &noise, bytes);
-      if (op_)
+      if (op_) {
         encode(type_, origin.rank == Origin::all ? result(index) : input(origin.rank, index), &table[index * bytes]);
+      }
     }
     std::memcpy(&table[period * bytes], table.data(), period * bytes);
   }
@@ -88,8 +89,9 @@ const std::byte* Pattern::period_of(Origin origin, std::uint64_t round) {
 void Pattern::fill(std::byte* data, std::size_t count, Origin origin, std::uint64_t round) {
   const std::byte* values = period_of(origin, round);
   const std::size_t bytes = size_of(type_);
-  for (std::size_t done = 0; done < count; done += period)
+  for (std::size_t done = 0; done < count; done += period) {
     std::memcpy(data + done * bytes, values, std::min(period, count - done) * bytes);
+  }
 }
 
 /// Libraries differ in when they divide.

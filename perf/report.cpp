@@ -60,8 +60,9 @@ void Report::add(const Case& row, const Outcome& left, const Outcome& right) {
     wrong_ += outcome->wrong.value_or(0);
     if (outcome == &left || !options_.compare_mpi) bus_gb_per_s_.push_back(bus);
   }
-  if (options_.compare_mpi && bytes > 0)
+  if (options_.compare_mpi && bytes > 0) {
     line += text("  {:7.2f}", speed_ups_.emplace_back(right.microseconds / left.microseconds));
+  }
   print(line + '\n');
 }
 

@@ -30,8 +30,9 @@ MpiArguments for_mpi(const Case& row, bool reduces, const void* input, void* out
     fail(ErrorCode::invalid_argument, "MPI has no {} of {}, so --compare-mpi cannot time it.", op_names[row.op],
          type_names[row.type]);
   }
-  if (row.count > INT32_MAX)
+  if (row.count > INT32_MAX) {
     fail(ErrorCode::invalid_argument, "MPI takes up to {} elements, not {}.", INT32_MAX, row.count);
+  }
   return {input, output, static_cast<int>(row.count), types[row.type], ops[row.op], row.root};
 }
 
@@ -70,8 +71,9 @@ void Trial::finish() const {
 void Trial::write_input() {
   ++player_.rounds;
   player_.device.write(input_, input_blocks_ * block_bytes_, [&](std::byte* data) {
-    for (int block = 0; block < input_blocks_; ++block)
+    for (int block = 0; block < input_blocks_; ++block) {
       pattern_.fill(data + block * block_bytes_, row_.count, {rank_, block}, player_.rounds);
+    }
   });
 }
 
@@ -80,8 +82,9 @@ std::uint64_t Trial::count_wrong() {
   player_.device.read(output_, output_blocks_ * block_bytes_, [&](const std::byte* data) {
     for (int block = 0; block < output_blocks_; ++block) {
       const Origin origin = player_.collective.origin(rank_, block, row_.root);
-      if (origin.rank != Origin::nobody)
+      if (origin.rank != Origin::nobody) {
         wrong += pattern_.count_wrong(data + block * block_bytes_, row_.count, origin, player_.rounds);
+      }
     }
   });
   return wrong;

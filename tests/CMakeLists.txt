@@ -5,16 +5,21 @@ set(WEFT_CAPTURES ${PROJECT_SOURCE_DIR}/../shared/machines CACHE PATH "Captures 
 
 add_subdirectory(hipsim)
 
+function(weft_test_options target)
+  target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE GTest::gmock)
+  target_compile_options(${target} PRIVATE -O1)
+  target_compile_definitions(${target} PRIVATE HIPSIM_PATH="$<TARGET_FILE:hipsim>")
+  add_dependencies(${target} hipsim)
+endfunction()
+
 # weft_test(NAME [LABEL label] SOURCES ... LINKS ...): one GoogleTest program. The label "threads" marks those that
 # ThreadSanitizer can judge.
 function(weft_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "LABEL" "SOURCES;LINKS")
   add_executable(${name}_tests ${arg_SOURCES})
-  target_include_directories(${name}_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(${name}_tests PRIVATE ${arg_LINKS} GTest::gmock GTest::gtest_main)
-  target_compile_options(${name}_tests PRIVATE -O1)
-  target_compile_definitions(${name}_tests PRIVATE HIPSIM_PATH="$<TARGET_FILE:hipsim>")
-  add_dependencies(${name}_tests hipsim)
+  weft_test_options(${name}_tests)
+  target_link_libraries(${name}_tests PRIVATE ${arg_LINKS} GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name}_tests --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABEL}" ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
 endfunction()
@@ -23,15 +28,20 @@ weft_test(topology LINKS weft_topology pugixml::pugixml
           SOURCES topology/analysis_test.cpp topology/discovery_test.cpp topology/formats_test.cpp topology/health_test.cpp)
 weft_test(plan LINKS weft_plan SOURCES plan/algorithms_test.cpp plan/simulator_test.cpp plan/verifier_test.cpp)
 weft_test(host LINKS weft_host PkgConfig::hwy SOURCES host/formats_test.cpp host/simd_test.cpp)
-weft_test(transport LABEL threads LINKS weft_transport SOURCES transport/listener_test.cpp transport/shm_channel_test.cpp)
+weft_test(transport LABEL threads LINKS weft_transport SOURCES 
+          transport/listener_test.cpp transport/network_test.cpp transport/shm_channel_test.cpp)
 if(WEFT_GPU_TARGETS)
-  weft_test(comm LABEL threads LINKS weft_comm SOURCES comm/collectives_test.cpp comm/failures_test.cpp support/ranks.cpp)
-  weft_test(processes LINKS weft_comm rccl SOURCES comm/processes_test.cpp rccl/api_test.cpp support/ranks.cpp)
+  add_library(test_ranks STATIC support/ranks.cpp)
+  weft_test_options(test_ranks)
+  target_link_libraries(test_ranks PUBLIC weft_comm)
+  weft_test(comm LABEL threads LINKS test_ranks
+            SOURCES comm/collectives_test.cpp comm/failures_test.cpp comm/hosts_test.cpp comm/rdma_test.cpp)
+  weft_test(processes LINKS test_ranks rccl SOURCES comm/processes_test.cpp rccl/api_test.cpp)
   weft_test(hipsim LINKS weft_gpu SOURCES hipsim/strictness_test.cpp)
 endif()
 
 if(WEFT_BUILD_PERF AND WEFT_GPU_TARGETS)
-  foreach(suite topo_dump plan_dump perf binaries)
+  foreach(suite topo_dump plan_dump perf binaries namespaces)
     add_test(NAME ${suite} COMMAND Python3::Interpreter -B -m unittest ${suite}_test
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/programs)
     set_tests_properties(${suite} PROPERTIES LABELS programs

@@ -36,8 +36,9 @@ plan::Planner make_planner(const Options& options, const topology::Topology& top
     gpus.resize(topology.gpus.size());
     std::iota(gpus.begin(), gpus.end(), 0);
   }
-  if (gpus.empty())
+  if (gpus.empty()) {
     fail(ErrorCode::invalid_argument, "there is no GPU to plan for. Name a machine with --topo, as in --topo mi300x.");
+  }
   topology::check_gpu_list(topology, gpus);
   int compute_units = INT32_MAX;
   for (const int gpu : gpus) compute_units = std::min(compute_units, topology.gpus[gpu].compute_units);
@@ -86,12 +87,14 @@ void report(const Options& options) {
   plan::Planner planner = make_planner(options, topology, dead_links);
   const int ranks = planner.graph().size();
   const plan::Collective collective = plan::parse_collective(options.collective);
-  if (options.root >= ranks)
+  if (options.root >= ranks) {
     fail(ErrorCode::invalid_argument, "the root is {}, but ranks go from 0 to {}.", options.root, ranks - 1);
+  }
   const plan::Request request{collective, plan::has_root(collective) ? options.root : 0};
   const std::uint64_t blocks = plan::layout_of(request, ranks, request.root).input_blocks;
-  if (options.bytes < blocks)
+  if (options.bytes < blocks) {
     fail(ErrorCode::invalid_argument, "--bytes must be at least {} for this collective.", blocks);
+  }
 
   PlanReport result{topology, planner, request, std::nullopt, dead_links};
   for (std::uint64_t block = options.sweep ? std::min<std::uint64_t>(8, options.bytes / blocks)

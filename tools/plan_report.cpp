@@ -122,8 +122,9 @@ std::string describe_sweep(const PlanReport& report) {
     Row& row = rows.emplace_back(Row{text("{}", size.input_bytes), std::string{chosen.algorithm->name},
                                      text("{:.1f}", chosen.time_us), text("{:.1f}", simulated),
                                      percent(figures.share(simulated))});
-    if (size.choices.size() > 1)
+    if (size.choices.size() > 1) {
       row.insert(row.end(), {std::string{size.choices[1].algorithm->name}, text("{:.1f}", size.choices[1].time_us)});
+    }
   }
   return '\n' + topology::format_table(rows, 0);
 }
@@ -150,12 +151,14 @@ Json choice_to_json(const Figures& figures, const PlanReport::Size& size, const 
 std::string to_text(const PlanReport& report) {
   const Figures figures{report};
   std::string out = text("{}\n{}\n", topology::summary(report.topology), heading(report));
-  if (report.bound)
+  if (report.bound) {
     out += text("Bound: {} ({})\n", figures.rate(figures.bus_gb_per_s(report.bound->ns_per_block_byte)),
                 report.bound->reason);
-  if (report.links_alone)
+  }
+  if (report.links_alone) {
     out += text("The links alone would allow {}\n",
                 figures.rate(figures.bus_gb_per_s(report.links_alone->ns_per_block_byte)));
+  }
   out += report.sizes.size() == 1 ? describe_size(report, report.sizes[0]) : describe_sweep(report);
   return out + "\nRates are bus bandwidths, as in rccl-tests. Times are simulated, not measured.\n";
 }
@@ -177,8 +180,9 @@ std::string to_json(const PlanReport& report) {
                {"chosen", choice_to_json(figures, size, size.choices[0])},
                {"runners_up", Json::array()},
                {"loads", Json::array()}};
-    for (std::size_t i = 1; i < size.choices.size(); ++i)
+    for (std::size_t i = 1; i < size.choices.size(); ++i) {
       entry["runners_up"].push_back(choice_to_json(figures, size, size.choices[i]));
+    }
     for (const plan::Simulator::Load& load : size.choices[0].simulator->loads()) {
       entry["loads"].push_back({{"node", load.host},
                                 {"link", load.resource->name},
@@ -226,8 +230,9 @@ std::string to_svg(const PlanReport& report) {
     const std::size_t band = share >= 0.95 ? 0 : share >= 0.5 ? 1 : share > 0 ? 2 : 3;
     return topology::LinkStyle{overlay.legend[band].colour, share > 0 ? text("{:.0f}%", 100 * share) : ""};
   };
-  if (!loads.empty())
+  if (!loads.empty()) {
     overlay.notes.push_back(text("Loads are shares of the bottleneck's, {}.", loads[0].resource->name));
+  }
   const double simulated = figures.simulated_gb_per_s(size, chosen);
   overlay.notes.push_back(text("Simulated for {} bytes: {:.1f} GB/s, {} of the bound.", size.input_bytes, simulated,
                                percent(figures.share(simulated))));

@@ -79,16 +79,18 @@ int run(int argc, char** argv) {
     return 0;
   }
   for (const auto& [name, chosen] : formats) {
-    if (chosen && options.format != "text" && options.format != name)
+    if (chosen && options.format != "text" && options.format != name) {
       fail(ErrorCode::invalid_argument, "choose one of {} and {}.", options.format, name);
+    }
     if (chosen) options.format = name;
   }
   if (options.format != "text" && options.asks_a_question()) {
     fail(ErrorCode::invalid_argument, "--summary, --route, --cut, --best and --check answer in text, not in {}.",
          options.format);
   }
-  if (!options.route.empty() && options.route.size() != 2)
+  if (!options.route.empty() && options.route.size() != 2) {
     fail(ErrorCode::invalid_argument, "--route takes two GPUs, as in 0,5.");
+  }
   return report(options);
 }
 

@@ -66,8 +66,9 @@ class Checker {
   bool check_links() {
     for (const XgmiLink& link : topology_.xgmi) check_link(link);
     for (int hive = 0; hive < topology_.hive_count(); ++hive) check_wiring(topology_.members_of(hive));
-    if (!topology_.link_counts_known)
+    if (!topology_.link_counts_known) {
       skip("the number and speed of parallel xGMI links: the source does not give them");
+    }
     return !topology_.xgmi.empty();
   }
 
@@ -123,8 +124,9 @@ class Checker {
       check_mi250_totals(totals);
     } else if (model(hive.front()) != nullptr && !is_mi250(hive.front())) {
       for (const auto& [gpu, total] : totals) {
-        if (total < most)
+        if (total < most) {
           fault(text("{} has {} xGMI links where its peers have {}.", name(gpu), total, most), retrain_xgmi);
+        }
       }
     } else {
       skip("missing xGMI links: the wiring of this model is not known");
@@ -196,8 +198,9 @@ class Checker {
 
   bool check_partitions() {
     int most = 1;
-    for (int gpu = 0; gpu < topology_.physical_count(); ++gpu)
+    for (int gpu = 0; gpu < topology_.physical_count(); ++gpu) {
       most = std::max(most, configured_partitions(topology_, gpu));
+    }
     if (most == 1) return false;
     if (topology_.partial) {
       skip("missing partitions: only some of the GPUs are listed");

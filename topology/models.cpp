@@ -47,7 +47,8 @@ void identify(Topology& topology, PhysicalGpu& gpu, std::uint32_t pci_id, int co
   const Model* model =
       first_model([&](const Model& known) { return pci_id != 0 && std::ranges::count(known.pci_ids, pci_id) > 0; });
   if (model == nullptr && pci_id == 0) {
-    model = first_model([&](const Model& known) { return known.arch == gpu.arch && known.compute_units == compute_units; });
+    model =
+        first_model([&](const Model& known) { return known.arch == gpu.arch && known.compute_units == compute_units; });
     if (model != nullptr) {
       topology.assume(text("No PCI device id is given: {} with {} compute units is taken to be {}.", gpu.arch,
                            compute_units, model->name));

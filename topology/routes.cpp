@@ -37,7 +37,8 @@ Reach reach_over_pcie(const Topology& topology, const PciSlot& from, const PciSl
       if (uplink.known()) gb_per_s = std::min(gb_per_s, uplink.gb_per_s());
     }
   }
-  return {LinkType::pcie, 2 * pcie_weight + (route.crosses_numa ? numa_weight : 0), route.crosses_numa ? 3 : 2, gb_per_s};
+  return {LinkType::pcie, 2 * pcie_weight + (route.crosses_numa ? numa_weight : 0), route.crosses_numa ? 3 : 2,
+          gb_per_s};
 }
 
 }  // namespace
@@ -106,8 +107,8 @@ std::vector<int> nearest_nics(const Topology& topology) {
       const Nic& nic = topology.nics[index];
       const PcieRoute route = pcie_route(topology, gpu.slot, nic.slot);
       const std::size_t switches = route.turn < 0 ? 0 : route.up.size() + route.down.size();
-      return std::tuple{nic.kind == NicKind::ethernet, route.crosses_numa, route.turn < 0, switches,
-                        -nic.gbit_per_s,               users[index]};
+      return std::tuple{
+          nic.kind == NicKind::ethernet, route.crosses_numa, route.turn < 0, switches, -nic.gbit_per_s, users[index]};
     };
     int best = -1;
     for (int index = 0; index < std::ssize(topology.nics); ++index) {

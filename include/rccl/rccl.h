@@ -103,6 +103,10 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank);
 /* -1 without a GPU. */
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device);
 
+/* Local to the rank. RDMA sends inputs straight from a registered host buffer. */
+ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle);
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle);
+
 /* These behave as the members of weft::Communicator do. A count is that of one rank's block. */
 ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, ncclRedOp_t op,
                            ncclComm_t comm, hipStream_t stream);

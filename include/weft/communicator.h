@@ -48,7 +48,7 @@ class WEFT_API Communicator {
   Communicator(const UniqueId& id, int rank, int size, const CommunicatorOptions& options = {});
   Communicator(Communicator&& other) noexcept;
   Communicator& operator=(Communicator&& other) noexcept;
-  /// Waits for this rank's work on the GPU, but not for other ranks.
+  /// Waits for this rank's work on the GPU, and until other hosts have what it sent.
   ~Communicator();
 
   [[nodiscard]] int rank() const;
@@ -81,6 +81,12 @@ class WEFT_API Communicator {
   /// The root gets the combination of all inputs; the others may leave `output` null. In place: `output == input`.
   void reduce(const void* input, void* output, std::size_t count, DataType type, ReduceOp op, int root,
               const CallOptions& options = {});
+
+  /// Promises that a buffer stays allocated until it is deregistered, with the same arguments, or the communicator is
+  /// destroyed. RDMA then sends inputs straight from it. This is local to the rank, and never needed for a right
+  /// result.
+  void register_buffer(const void* data, std::size_t bytes);
+  void deregister_buffer(const void* data, std::size_t bytes);
 
   /// Throws the communicator's failure, if it has one. This is how work on a stream reports.
   void check() const;

@@ -86,8 +86,9 @@ int run_program(const char* name, int (*body)(int, char**), int argc, char** arg
 }
 
 void print(const std::string& content) {
-  if (std::fwrite(content.data(), 1, content.size(), stdout) != content.size() || std::fflush(stdout) != 0)
+  if (std::fwrite(content.data(), 1, content.size(), stdout) != content.size() || std::fflush(stdout) != 0) {
     fail_system(errno, "write the output");
+  }
 }
 
 }  // namespace weft::cli

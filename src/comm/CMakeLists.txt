@@ -1,5 +1,5 @@
 weft_layer(comm
-  SOURCES bootstrap.cpp calls.cpp graphs.cpp monitor.cpp rank.cpp rendezvous.cpp roster.cpp settings.cpp
+  SOURCES bootstrap.cpp calls.cpp graphs.cpp monitor.cpp networks.cpp rank.cpp rendezvous.cpp roster.cpp settings.cpp
   USES gpu host
   LINKS Threads::Threads)
 

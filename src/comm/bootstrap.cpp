@@ -37,14 +37,16 @@ Bootstrap::Bootstrap(const UniqueId& id, int rank, int size, const Settings& set
 
   // The caller is the parent with the addresses, or the server with those or with an error.
   auto arrival = listener.accept(deadline_);
-  if (!arrival)
+  if (!arrival) {
     fail(ErrorCode::remote,
          "start-up timed out on rank {}: not all of the {} ranks arrived. WEFT_TIMEOUT sets the limit.", rank, size);
+  }
   parent_ = std::move(arrival->socket);
   const std::string outcome = parent_.receive(max_message_bytes, deadline_);
   const Strings addresses = unpack(value_or_throw(outcome));
-  if (std::ssize(addresses) != size)
+  if (std::ssize(addresses) != size) {
     fail(ErrorCode::remote, "rank {} was sent {} addresses for {} ranks.", rank, addresses.size(), size);
+  }
   for (const int child : children_of(rank, size)) {
     children_.push_back(transport::call(transport::from_bytes<transport::SocketAddress>(addresses[child]),
                                         text("rank {}", child), hello, deadline_));
@@ -74,8 +76,9 @@ Strings Bootstrap::all_gather(const std::function<std::string()>& produce) {
   value_or_throw(own);
 
   Strings products = unpack(packed);
-  if (std::ssize(products) != size_)
+  if (std::ssize(products) != size_) {
     fail(ErrorCode::remote, "start-up gathered {} answers from {} ranks.", products.size(), size_);
+  }
   for (int rank = 0; rank < size_; ++rank) {
     try {
       products[rank] = value_or_throw(products[rank]);

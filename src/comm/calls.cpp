@@ -10,10 +10,12 @@ plan::Call check_call(const Arguments& arguments, int rank, int ranks) {
   const std::string_view name = plan::name_of(request.collective);
   const std::size_t element_bytes = size_of(arguments.type);
   const ReduceOp op = arguments.op.value_or(ReduceOp::sum);
-  if (element_bytes == 0)
+  if (element_bytes == 0) {
     fail(invalid, "{} on rank {}: unknown data type {}.", name, rank, static_cast<int>(arguments.type));
-  if (op < ReduceOp::sum || op > ReduceOp::average)
+  }
+  if (op < ReduceOp::sum || op > ReduceOp::average) {
     fail(invalid, "{} on rank {}: unknown operation {}.", name, rank, static_cast<int>(op));
+  }
   if (request.root < 0 || request.root >= ranks) {
     fail(invalid, "{} on rank {}: the root is {}, but ranks go from 0 to {}.", name, rank, request.root, ranks - 1);
   }
@@ -31,16 +33,19 @@ plan::Call check_call(const Arguments& arguments, int rank, int ranks) {
                   op,
                   false};
   if (call.block_bytes == 0) return call;
-  if (layout.input_blocks > 0 && call.input == nullptr)
+  if (layout.input_blocks > 0 && call.input == nullptr) {
     fail(invalid, "{} on rank {}: the input buffer is null.", name, rank);
-  if (layout.output_blocks > 0 && call.output == nullptr)
+  }
+  if (layout.output_blocks > 0 && call.output == nullptr) {
     fail(invalid, "{} on rank {}: the output buffer is null.", name, rank);
+  }
 
   const auto input = reinterpret_cast<std::uintptr_t>(call.input);
   const auto output = reinterpret_cast<std::uintptr_t>(call.output);
   if (input >= output + layout.output_blocks * call.block_bytes ||
-      output >= input + layout.input_blocks * call.block_bytes)
+      output >= input + layout.input_blocks * call.block_bytes) {
     return call;
+  }
   // In place, the smaller buffer is this rank's block of the larger.
   const std::uint64_t own_block = rank * call.block_bytes;
   call.in_place = input + (layout.input_blocks > layout.output_blocks ? own_block : 0) ==

@@ -77,6 +77,13 @@ void Communicator::reduce(const void* input, void* output, std::size_t count, Da
   alive(impl_.get()).run({{Collective::reduce, root}, input, output, count, type, op, options.stream});
 }
 
+void Communicator::register_buffer(const void* data, std::size_t bytes) {
+  alive(impl_.get()).register_buffer(data, bytes);
+}
+void Communicator::deregister_buffer(const void* data, std::size_t bytes) {
+  alive(impl_.get()).deregister_buffer(data, bytes);
+}
+
 void Communicator::check() const { alive(impl_.get()).check(); }
 void Communicator::abort() { alive(impl_.get()).abort(); }
 

@@ -9,6 +9,7 @@
 #include "topology/formats/json.h"
 #include "topology/load.h"
 #include "topology/models.h"
+#include "topology/routes.h"
 #include "topology/views/text_report.h"
 
 namespace weft::comm {
@@ -104,7 +105,10 @@ topology::KfdNodes pool_kfd_nodes(Bootstrap& bootstrap, const std::vector<int>& 
 
 }  // namespace
 
-plan::RankGraph cpu_graph(const Roster& roster) {
+plan::RankGraph cpu_graph(const Roster& roster, const Settings& settings) {
+  if (settings.forces_network()) {
+    return plan::RankGraph::replicate(plan::Fabric{1}, static_cast<int>(roster.members.size()));
+  }
   std::map<std::size_t, std::shared_ptr<const plan::Fabric>> fabrics;
   std::vector<plan::RankGraph::Host> hosts;
   for (const std::vector<int>& ranks : roster.hosts) {
@@ -138,17 +142,25 @@ GpuGraph gather_gpu_graph(Bootstrap& bootstrap, const Roster& roster, const Sett
   std::vector<plan::RankGraph::Host> hosts;
   int compute_units = INT32_MAX;
   std::string summary;
+  std::string arch;
+  std::string nearest_nic;
   for (const std::vector<int>& ranks : roster.hosts) {
     auto& fabric = fabrics[digests[ranks.front()]];
     if (!fabric) {
       const HostDescription host = HostDescription::deserialize(descriptions[ranks.front()]);
       fabric = std::make_shared<plan::Fabric>(host.topology, host.gpus, host.dead_links);
       for (const int gpu : host.gpus) compute_units = std::min(compute_units, host.topology.gpus[gpu].compute_units);
-      if (digests[ranks.front()] == digests[neighbours.front()]) summary = topology::summary(host.topology);
+      if (digests[ranks.front()] == digests[neighbours.front()]) {
+        const int physical = host.topology.gpus[host.gpus[roster.members[rank].seat]].physical;
+        const int nic = topology::nearest_nics(host.topology)[physical];
+        summary = topology::summary(host.topology);
+        arch = host.topology.physical[physical].arch;
+        nearest_nic = nic >= 0 ? host.topology.nics[nic].name : "";
+      }
     }
     hosts.push_back({fabric, ranks});
   }
-  return {plan::RankGraph{std::move(hosts)}, compute_units, summary};
+  return {plan::RankGraph{std::move(hosts)}, compute_units, summary, arch, nearest_nic};
 }
 
 }  // namespace weft::comm

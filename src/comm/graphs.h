@@ -5,13 +5,15 @@
 
 namespace weft::comm {
 
-/// The ranks as CPUs that share memory within each host.
-plan::RankGraph cpu_graph(const Roster& roster);
+/// The ranks as CPUs that share memory within each host, unless the settings force the network.
+plan::RankGraph cpu_graph(const Roster& roster, const Settings& settings);
 
 struct GpuGraph {
   plan::RankGraph graph;
-  int compute_units;    ///< of the smallest GPU in use, as the topologies give it; 0 if they do not
-  std::string summary;  ///< of this rank's host
+  int compute_units;        ///< of the smallest GPU in use, as the topologies give it; 0 if they do not
+  std::string summary;      ///< of this rank's host
+  std::string arch;         ///< of this rank's GPU
+  std::string nearest_nic;  ///< to it; empty if there is none
 };
 
 /// The ranks on their GPUs, real or from WEFT_TOPO. One rank describes each host, and all plan from the descriptions,

@@ -1,10 +1,11 @@
 #include "comm/monitor.h"
 
-#include <csignal>
+#include "os/thread.h"
 
 namespace weft::comm {
 
-Monitor::Monitor(transport::SharedHost& host) : thread_{[this, &host] { run(host); }} {
+Monitor::Monitor(transport::SharedHost& host)
+    : thread_{os::start_thread("weft-monitor", [this, &host] { run(host); })} {
   std::unique_lock lock{mutex_};
   changed_.wait(lock, [&] { return present_; });
 }
@@ -24,12 +25,6 @@ void Monitor::start_patrol(std::function<void()> patrol) {
 }
 
 void Monitor::run(transport::SharedHost& host) {
-  // The application's signals are for the application's threads.
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);
-  pthread_setname_np(pthread_self(), "weft-monitor");
-
   host.arrive();
   std::unique_lock lock{mutex_};
   present_ = true;

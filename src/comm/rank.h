@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "comm/calls.h"
+#include "comm/graphs.h"
 #include "comm/monitor.h"
 #include "comm/roster.h"
 #include "gpu/executor.h"
@@ -28,16 +29,21 @@ class Rank {
   void run(const Arguments& arguments);
   void check();
   void abort();
+  void register_buffer(const void* data, std::size_t bytes);
+  void deregister_buffer(const void* data, std::size_t bytes);
 
   /// The bytes that finished calls have sent to each rank, padding included.
   [[nodiscard]] std::vector<std::uint64_t> bytes_sent();
 
  private:
   void share_memory(Bootstrap& bootstrap, const Roster& roster, const plan::Engine& engine);
-  void start_cpu(Bootstrap& bootstrap, const Roster& roster, const Settings& settings);
-  void start_gpu(Bootstrap& bootstrap, const Roster& roster, const plan::Engine& engine);
+  void start_cpu(Bootstrap& bootstrap, const Roster& roster, const Settings& settings, const plan::Engine& engine);
+  void start_gpu(Bootstrap& bootstrap, const Settings& settings, const GpuGraph& machine);
   void patrol();
 
+  [[nodiscard]] bool uses_network() const;
+  /// The address under which the GPU reaches `pointer`, or null if it does not.
+  [[nodiscard]] std::byte* gpu_address_of(const void* pointer) const;
   /// Also turns the call's pointers into those that the GPU knows.
   [[nodiscard]] bool runs_on_gpu(plan::Call& call) const;
   const plan::Plan& plan_for(plan::Planner& planner, const plan::Call& call);
@@ -46,9 +52,9 @@ class Rank {
   int size_;
   std::optional<Device> device_;
   std::vector<int> neighbours_;  ///< the ranks of this host, by seat
+  std::vector<int> seat_of_;     ///< of each rank that is reached through memory, and -1 for the others
   std::string why_no_gpu_;
   std::atomic<bool> in_call_{false};
-  std::atomic<bool> aborted_{false};
 
   // Later members use earlier ones.
   std::unique_ptr<transport::Health> health_;

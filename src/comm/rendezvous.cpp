@@ -2,9 +2,9 @@
 
 #include <cstring>
 #include <map>
-#include <thread>
 
 #include "comm/wire.h"
+#include "os/thread.h"
 
 namespace weft::comm {
 namespace {
@@ -36,8 +36,9 @@ class Server {
  private:
   void admit() {
     const auto arrival = listener_.value().accept(deadline_);
-    if (!arrival)
+    if (!arrival) {
       fail(ErrorCode::remote, "start-up timed out: {} never arrived. WEFT_TIMEOUT sets the limit.", missing());
+    }
     const int rank = arrival->hello.rank;
     const auto check_in =
         transport::from_bytes<CheckIn>(arrival->socket.read(sizeof(CheckIn), Clock::now() + patience));
@@ -93,20 +94,22 @@ transport::SocketAddress start_server(const transport::SocketAddress& address, c
                                       const Settings& settings) {
   transport::Listener listener{address, secret};
   const transport::SocketAddress bound = listener.address();
-  std::thread{[server = Server{std::move(listener), secret, settings.start_up_deadline()}]() mutable {
+  os::start_thread("weft-rendezvous", [server = Server{std::move(listener), secret,
+                                                       settings.start_up_deadline()}]() mutable {
     try {
       server.run();
     } catch (const std::exception& error) {
       log(LogLevel::warning, error.what());
     }
-  }}.detach();
+  }).detach();
   return bound;
 }
 
 }  // namespace
 
 transport::SocketAddress own_address(const Settings& settings) {
-  return transport::choose_interface(transport::list_interfaces(), settings.interfaces, settings.address_family)
+  return transport::choose_interface(transport::list_interfaces(), settings.interfaces, settings.address_family,
+                                     !settings.rdma_disabled && settings.transport != Settings::Transport::tcp)
       .address;
 }
 
@@ -139,9 +142,10 @@ Invitation Invitation::accept(const UniqueId& id, int rank, const Settings& sett
     fail(error.code(), "NCCL_COMM_ID is not valid: {}", error.what());
   }
   if (rank != 0) return invitation;
-  if (settings.secret.empty())
+  if (settings.secret.empty()) {
     log(LogLevel::warning,
         "NCCL_COMM_ID is set without WEFT_SECRET, so anyone who can reach this host can join the job.");
+  }
   start_server(invitation.server, invitation.secret, settings);
   return invitation;
 }

@@ -105,12 +105,6 @@ Roster Roster::gather(Bootstrap& bootstrap, const Settings& settings,
   return roster;
 }
 
-std::vector<int> Roster::seats_beside(int rank) const {
-  std::vector<int> seats(members.size(), -1);
-  for (const int neighbour : neighbours_of(rank)) seats[neighbour] = members[neighbour].seat;
-  return seats;
-}
-
 int Roster::most_seats() const {
   return static_cast<int>(std::ranges::max_element(hosts, {}, &std::vector<int>::size)->size());
 }

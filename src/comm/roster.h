@@ -39,8 +39,6 @@ struct Roster {
                        const std::function<std::optional<Device>()>& find_device);
 
   [[nodiscard]] const std::vector<int>& neighbours_of(int rank) const { return hosts[members[rank].host]; }
-  /// The seat of each rank that shares `rank`'s host, and -1 for the others.
-  [[nodiscard]] std::vector<int> seats_beside(int rank) const;
   [[nodiscard]] int most_seats() const;
 };
 

@@ -34,6 +34,14 @@ std::optional<std::chrono::duration<double>> seconds(std::string_view value) {
   return std::chrono::duration<double>{amount};
 }
 
+int integer(std::string_view value, int least, int most) {
+  const auto number = topology::parse_integer<int>(value, value.starts_with("0x") ? 16 : 10);
+  if (!number || *number < least || *number > most) {
+    fail(ErrorCode::invalid_argument, "it must be a whole number from {} to {}.", least, most);
+  }
+  return *number;
+}
+
 template <std::string Settings::* member>
 void as_text(std::string_view value, Settings& into) {
   into.*member = value;
@@ -51,6 +59,20 @@ constexpr std::array table{
     Setting{"WEFT_LINK_DOWN", "list", "", Scope::host,
             "xGMI links to plan around, by topo_dump's GPU numbers, as in 0-1,2-3.",
             [](std::string_view value, Settings& into) { into.dead_links = plan::parse_dead_links(value); }},
+    Setting{"WEFT_TRANSPORT", "auto, shm, tcp or verbs", "auto", Scope::job,
+            "With auto: shared memory or xGMI within a host, and RDMA or else TCP between hosts. tcp and verbs force "
+            "that transport even within a host, and shm forbids the network.",
+            [](std::string_view value, Settings& into) {
+              using enum Settings::Transport;
+              into.transport = one_of<Settings::Transport>(
+                  value, {{"auto", automatic}, {"shm", shm}, {"tcp", tcp}, {"verbs", verbs}});
+            }},
+    Setting{"WEFT_TCP_STREAMS", "1 to 16", "2", Scope::job,
+            "TCP connections to each peer. Only large messages are spread over them.",
+            [](std::string_view value, Settings& into) { into.tcp_streams = integer(value, 1, 16); }},
+    Setting{"WEFT_STRICT", "0 or 1", "0", Scope::rank,
+            "Make it an error, not a warning, when GPU data goes over TCP or is staged in host memory.",
+            [](std::string_view value, Settings& into) { into.strict = integer(value, 0, 1) == 1; }},
     Setting{"WEFT_TIMEOUT", "seconds", "", Scope::rank,
             "How long start-up, or a call on the CPU, may wait for another rank. Unset: 30 minutes for start-up, and "
             "no limit for calls.",
@@ -84,6 +106,23 @@ constexpr std::array table{
             }},
     Setting{"NCCL_HOSTID", "text", "", Scope::rank, "Ranks with different values count as being on different hosts.",
             as_text<&Settings::host_id>},
+    Setting{"NCCL_IB_DISABLE", "0 or 1", "0", Scope::rank, "Use no RDMA.",
+            [](std::string_view value, Settings& into) { into.rdma_disabled = integer(value, 0, 1) == 1; }},
+    Setting{"NCCL_IB_GID_INDEX", "-1 to 255", "-1", Scope::rank,
+            "The RoCE GID to use. With -1, the best RoCE v2 entry of each port.",
+            [](std::string_view value, Settings& into) { into.verbs.gid_index = integer(value, -1, 255); }},
+    Setting{"NCCL_IB_HCA", "list", "", Scope::rank,
+            "Prefixes of the RDMA devices to use, each with an optional :port. A leading = means whole names, and ^ or "
+            "^= those to avoid.",
+            [](std::string_view value, Settings& into) { into.verbs.devices = value; }},
+    Setting{"NCCL_IB_SL", "0 to 15", "0", Scope::rank, "The service level.",
+            [](std::string_view value, Settings& into) { into.verbs.service_level = integer(value, 0, 15); }},
+    Setting{"NCCL_IB_TC", "0 to 255", "0", Scope::rank, "The traffic class.",
+            [](std::string_view value, Settings& into) { into.verbs.traffic_class = integer(value, 0, 255); }},
+    Setting{"NCCL_IB_TIMEOUT", "0 to 31", "18", Scope::rank,
+            "A rail counts as failed after eight tries of 4.096 us times 2 to this power; 0 waits for ever. A port "
+            "that goes down is noticed at once.",
+            [](std::string_view value, Settings& into) { into.verbs.timeout = integer(value, 0, 31); }},
     Setting{"NCCL_SOCKET_IFNAME", "list", "", Scope::rank,
             "Prefixes of the network interfaces to use. A leading = means whole names, and ^ or ^= those to avoid.",
             as_text<&Settings::interfaces>},

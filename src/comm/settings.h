@@ -9,11 +9,14 @@
 #include "diag/log.h"
 #include "host/single_copy.h"
 #include "plan/algorithms/algorithm.h"
+#include "transport/verbs/options.h"
 
 namespace weft::comm {
 
 /// What the environment asks for. `setting_table` describes each member.
 struct Settings {
+  enum class Transport : std::uint8_t { automatic, shm, tcp, verbs };
+
   std::string topology;
   std::string topology_file;
   std::vector<const plan::Algorithm*> algorithms;
@@ -27,6 +30,11 @@ struct Settings {
   int address_family = 0;
   std::string host_id;
   std::string rendezvous_address;
+  Transport transport = Transport::automatic;
+  int tcp_streams = 1;
+  bool strict = false;
+  bool rdma_disabled = false;
+  transport::VerbsOptions verbs;
 
   /// The text of each setting in the table's order, for comparing between ranks.
   std::vector<std::string> spellings;
@@ -34,6 +42,8 @@ struct Settings {
   /// A variable that is empty counts as unset. Throws for a bad value, naming the variable.
   static Settings from_environment();
 
+  /// Whether even ranks of one host talk over the network.
+  [[nodiscard]] bool forces_network() const { return transport == Transport::tcp || transport == Transport::verbs; }
   [[nodiscard]] std::chrono::steady_clock::time_point start_up_deadline() const;
 };
 

@@ -29,8 +29,9 @@ hip::Function load_kernel(const hip::Runtime& runtime, int device) {
   hip::Function& kernel = loaded[{&runtime, device}];
   if (kernel != nullptr) return kernel;
   const void* bundle = weft_kernel_bundle;
-  if (bundle == nullptr)
+  if (bundle == nullptr) {
     fail(ErrorCode::device, "this Weft was built without GPU kernels. Rebuild it with WEFT_GPU_TARGETS set.");
+  }
   hip::Module module = nullptr;
   runtime.check(runtime.module_load_data(&module, bundle),
                 "load the kernels; is this GPU's architecture among WEFT_GPU_TARGETS?");

@@ -15,8 +15,9 @@ constexpr std::size_t counters_start = 128;
 Executor::Executor(const hip::Runtime& runtime, int device, const plan::Engine& engine, std::vector<int> seat_of,
                    transport::Health& health)
     : runtime_{runtime}, device_{device}, engine_{engine}, seat_of_{std::move(seat_of)}, health_{health} {
-  if (engine.slots != window_slots || engine.lag != 1)
+  if (engine.slots != window_slots || engine.lag != 1) {
     fail(ErrorCode::internal, "the kernels cannot run this engine's pipelines.");
+  }
   const hip::DeviceScope scope{runtime, device};
   kernel_ = load_kernel(runtime, device);
   own_stream_ = hip::create_stream(runtime);
@@ -41,13 +42,22 @@ void Executor::connect(plan::Rank rank, const WindowHandle& handle) {
   windows_->connect(seat_of_[rank], handle);
 }
 
+void Executor::connect(std::unique_ptr<transport::Network> network, std::vector<transport::Card> cards,
+                       Proxy::Options options) {
+  const hip::DeviceScope scope{runtime_, device_};
+  proxy_ = std::make_unique<Proxy>(runtime_, device_, engine_, std::move(network), std::move(cards), health_,
+                                   std::move(options));
+}
+
 Counters* Executor::counters_for(plan::Rank rank) const {
   return reinterpret_cast<Counters*>(state_.get() + counters_start) + static_cast<std::size_t>(rank) * engine_.lanes;
 }
 
 Connection Executor::connection_to(plan::Rank rank) {
-  return {windows_->inbox_from(seat_of_[rank]), windows_->outbox_to(seat_of_[rank]), counters_for(rank), &gone(rank),
-          rank};
+  const int seat = seat_of_[rank];
+  const auto [in, out] =
+      seat >= 0 ? std::pair{windows_->from(seat), windows_->to(seat)} : proxy_->windows_for(rank, gone(rank));
+  return {in, out, counters_for(rank), &gone(rank), rank, seat >= 0 ? engine_.slot_bytes : engine_.network_slot_bytes};
 }
 
 void Executor::launch(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call,
@@ -55,8 +65,9 @@ void Executor::launch(const plan::Schedule& schedule, const plan::Pipeline& pipe
   const hip::DeviceScope scope{runtime_, device_};
   int capture = hip::capture_none;
   runtime_.check(runtime_.stream_is_capturing(stream, &capture), "use the stream");
-  if (capture != hip::capture_none)
+  if (capture != hip::capture_none) {
     fail(ErrorCode::invalid_usage, "Weft cannot be captured in a HIP graph. Call it outside the capture.");
+  }
 
   Launch launch{pipeline,
                 programs_->program_for(schedule),
@@ -64,22 +75,22 @@ void Executor::launch(const plan::Schedule& schedule, const plan::Pipeline& pipe
                 call.output,
                 reinterpret_cast<std::uint32_t*>(state_.get()),
                 &status(),
-                engine_.lanes,
-                engine_.slot_bytes,
                 call.signature(),
                 static_cast<std::uint32_t>(seat_of_.size()),
                 call.type,
                 call.op};
   // Launches share the windows, so each follows the last. Equal handles prove nothing: a stream may have been destroyed
   // and its handle reused, and the per-thread stream has one handle for all threads.
-  if (launched_)
+  if (launched_) {
     runtime_.check(runtime_.stream_wait_event(stream, last_launch_.get(), 0), "order the stream after the last call");
+  }
   void* argument = &launch;
   runtime_.check(
       runtime_.module_launch_kernel(kernel_, pipeline.lanes, 1, 1, block_threads, 1, 1, 0, stream, &argument, nullptr),
       "launch a kernel");
   launched_ = true;
   runtime_.check(runtime_.event_record(last_launch_.get(), stream), "record an event");
+  if (proxy_) proxy_->wake();
 }
 
 void Executor::drain() {

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "gpu/program.h"
+#include "gpu/proxy.h"
 #include "gpu/windows.h"
 #include "plan/call.h"
 #include "transport/health.h"
@@ -22,6 +23,9 @@ class Executor {
   [[nodiscard]] const WindowHandle& handle() const { return windows_->handle(); }
   /// Maps the windows of another rank of this host.
   void connect(plan::Rank rank, const WindowHandle& handle);
+
+  /// Reaches the ranks that have no seat here through a proxy.
+  void connect(std::unique_ptr<transport::Network> network, std::vector<transport::Card> cards, Proxy::Options options);
 
   /// Enqueues the call and returns. Calls run in the order in which they were made, whatever their streams.
   void launch(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call,
@@ -58,6 +62,7 @@ class Executor {
   hip::Memory state_;   ///< the next lane to take, then each rank's Counters
   std::unique_ptr<Windows> windows_;
   std::unique_ptr<ProgramStore> programs_;
+  std::unique_ptr<Proxy> proxy_;
   bool launched_ = false;
 };
 

@@ -33,7 +33,8 @@ Registry& registry() {
   return instance;
 }
 
-/// Peers write this memory while the owner's kernel reads it, which ordinary GPU memory does not keep coherent.
+}  // namespace
+
 hip::Memory allocate_coherent(const hip::Runtime& runtime, std::size_t bytes) {
   try {
     return hip::allocate(runtime, bytes, hip::malloc_uncached);
@@ -42,21 +43,19 @@ hip::Memory allocate_coherent(const hip::Runtime& runtime, std::size_t bytes) {
   }
 }
 
-}  // namespace
-
-std::size_t Windows::window_bytes(const plan::Engine& engine) {
-  return engine.lanes * (sizeof(Mailbox) + std::size_t{window_slots} * engine.slot_bytes);
-}
-
 Windows::Windows(const hip::Runtime& runtime, int device, const plan::Engine& engine, int seat, int seats,
                  hip::Stream stream)
-    : runtime_{runtime}, seat_{seat}, window_bytes_{window_bytes(engine)}, memory_(seats) {
+    : runtime_{runtime},
+      seat_{seat},
+      mailbox_bytes_{engine.lanes * sizeof(Mailbox)},
+      window_bytes_{mailbox_bytes_ + std::size_t{engine.lanes} * window_slots * engine.slot_bytes},
+      memory_(seats) {
   if (seats == 1) return;
   memory_[seat] = allocate_coherent(runtime, window_bytes_ * (seats - 1));
   for (int peer = 0; peer < seats; ++peer) {
-    if (peer != seat)
-      runtime.check(runtime.memset_async(inbox_from(peer), 0, engine.lanes * sizeof(Mailbox), stream),
-                    "clear a window");
+    if (peer != seat) {
+      runtime.check(runtime.memset_async(from(peer).mailboxes, 0, mailbox_bytes_, stream), "clear a window");
+    }
   }
   runtime.check(runtime.stream_synchronize(stream), "clear the windows");
   handle_.has_ipc = runtime.tolerate(runtime.ipc_get_mem_handle(&handle_.ipc, memory_[seat].get()));
@@ -77,8 +76,9 @@ void Windows::connect(int seat, const WindowHandle& handle) {
     memory_[seat] = hip::open_ipc(runtime_, handle.ipc);
   } else if (handle.device != handle_.device) {
     const hip::Status status = runtime_.device_enable_peer_access(handle.device, 0);
-    if (!runtime_.tolerate(status) && status != hip::error_peer_access_already_enabled)
+    if (!runtime_.tolerate(status) && status != hip::error_peer_access_already_enabled) {
       runtime_.check(status, "enable access to a peer GPU");
+    }
   }
 }
 

@@ -9,6 +9,9 @@
 
 namespace weft::gpu {
 
+/// Memory that others may write while the owner's kernel reads it, which ordinary GPU memory does not keep coherent.
+hip::Memory allocate_coherent(const hip::Runtime& runtime, std::size_t bytes);
+
 /// What another rank of the host needs to map a rank's windows. Plain bytes.
 struct WindowHandle {
   hip::IpcHandle ipc;
@@ -26,18 +29,18 @@ class Windows {
   [[nodiscard]] const WindowHandle& handle() const { return handle_; }
   void connect(int seat, const WindowHandle& handle);
 
-  [[nodiscard]] std::byte* inbox_from(int seat) const { return window_in(seat_, seat); }
-  [[nodiscard]] std::byte* outbox_to(int seat) const { return window_in(seat, seat_); }
-
-  static std::size_t window_bytes(const plan::Engine& engine);
+  [[nodiscard]] Window from(int seat) const { return window_in(seat_, seat); }
+  [[nodiscard]] Window to(int seat) const { return window_in(seat, seat_); }
 
  private:
-  [[nodiscard]] std::byte* window_in(int owner, int writer) const {
-    return memory_[owner].get() + window_bytes_ * (writer < owner ? writer : writer - 1);
+  [[nodiscard]] Window window_in(int owner, int writer) const {
+    std::byte* start = memory_[owner].get() + window_bytes_ * (writer < owner ? writer : writer - 1);
+    return {reinterpret_cast<Mailbox*>(start), start + mailbox_bytes_};
   }
 
   const hip::Runtime& runtime_;
   int seat_;
+  std::size_t mailbox_bytes_;
   std::size_t window_bytes_;
   WindowHandle handle_{};
   /// Of each seat. Ranks in one process share the ownership, so none can free what another's kernel still writes to.

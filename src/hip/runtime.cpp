@@ -58,8 +58,9 @@ Owned<T> own(const Runtime& runtime, Handle handle, Status (*destroy)(Handle)) {
 }  // namespace
 
 void Runtime::check(Status status, std::string_view action) const {
-  if (!tolerate(status))
+  if (!tolerate(status)) {
     fail(ErrorCode::device, "cannot {}: {} (HIP error {}).", action, get_error_string(status), status);
+  }
 }
 
 bool Runtime::tolerate(Status status) const {
@@ -138,6 +139,17 @@ Owned<OpaqueEvent> create_event(const Runtime& runtime) {
   Event event = nullptr;
   runtime.check(runtime.event_create(&event, event_disable_timing), "create an event");
   return own<OpaqueEvent>(runtime, event, runtime.event_destroy);
+}
+
+os::Descriptor export_dmabuf(const void* memory, std::size_t bytes, std::uint64_t& offset) {
+  for (const char* name : {"libhsa-runtime64.so.1", "libhsa-runtime64.so"}) {
+    const auto hsa = os::SharedLibrary::find_loaded(name);
+    using Export = int (*)(const void*, std::size_t, int*, std::uint64_t*);
+    const auto function = reinterpret_cast<Export>(hsa ? hsa->find("hsa_amd_portable_export_dmabuf") : nullptr);
+    int fd = -1;
+    if (function != nullptr && function(memory, bytes, &fd, &offset) == 0) return os::Descriptor{fd};
+  }
+  return {};
 }
 
 void copy(const Runtime& runtime, void* to, const void* from, std::size_t bytes, Stream stream) {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "hip/abi.h"
+#include "os/descriptor.h"
 
 namespace weft::hip {
 
@@ -62,6 +63,9 @@ Memory allocate_pinned(const Runtime& runtime, std::size_t bytes);
 Memory open_ipc(const Runtime& runtime, const IpcHandle& handle);
 Owned<OpaqueStream> create_stream(const Runtime& runtime);
 Owned<OpaqueEvent> create_event(const Runtime& runtime);
+
+/// GPU memory as a dma-buf, at `offset` within it. No descriptor if the ROCm in this process cannot do that.
+os::Descriptor export_dmabuf(const void* memory, std::size_t bytes, std::uint64_t& offset);
 
 /// Copies between any two kinds of memory, and waits for it.
 void copy(const Runtime& runtime, void* to, const void* from, std::size_t bytes, Stream stream);

@@ -45,10 +45,12 @@ void Executor::run_through_windows(const plan::Schedule& schedule, const plan::P
   const Run run{
       schedule,         pipeline, call, std::span{peers_}.first(schedule.peers.size()), reducer_for(call.type, call.op),
       call.signature(), streaming};
-  for (std::size_t i = 0; i < run.peers.size(); ++i)
+  for (std::size_t i = 0; i < run.peers.size(); ++i) {
     run.peers[i] = {schedule.peers[i], &links_.channel(schedule.peers[i])};
+  }
   const std::uint64_t ticks = pipeline.ticks(pipeline.rounds);
   for (std::uint64_t tick = 0; tick < ticks; ++tick) run_tick(run, tick);
+  for (const Peer& peer : run.peers) links_.flush(peer.rank);
 }
 
 void Executor::run_tick(const Run& run, std::uint64_t tick) {
@@ -63,6 +65,7 @@ void Executor::run_tick(const Run& run, std::uint64_t tick) {
     Peer& peer = run.peers[i];
     const std::uint32_t* sent = schedule.sent_to(i);
     const std::uint32_t* received = schedule.received_from(i);
+    peer.first_grain = sent[active.begin];
     peer.out_bytes = (sent[active.end] - sent[active.begin]) * grain;
     peer.in_bytes = (received[active.end] - received[active.begin]) * grain;
     if (peer.out_bytes > 0) {
@@ -108,14 +111,22 @@ void Executor::run_step(const Run& run, const plan::Step& step, std::uint64_t ti
                        : reinterpret_cast<const std::byte*>(run.peers[source.peer].in + source.where * grain),
                    source.terms};
   }
-  for (std::size_t i = 0; i < destinations.size(); ++i) {
-    const plan::Operand& destination = destinations[i];
-    destinations_[i] = destination.peer == plan::Operand::local
-                           ? run.call.output + in_block(destination)
-                           : reinterpret_cast<std::byte*>(run.peers[destination.peer].out + destination.where * grain);
+  // A piece of the input that starts a message may go without being copied, unless the output will overwrite it.
+  const bool lendable = sources.size() == 1 && sources[0].peer == plan::Operand::local && !run.call.in_place;
+  std::size_t count = 0;
+  for (const plan::Operand& destination : destinations) {
+    if (destination.peer == plan::Operand::local) {
+      destinations_[count++] = run.call.output + in_block(destination);
+      continue;
+    }
+    const Peer& peer = run.peers[destination.peer];
+    if (lendable && destination.where == peer.first_grain && peer.channel->lend(sources_[0].data, extent.bytes)) {
+      continue;
+    }
+    destinations_[count++] = reinterpret_cast<std::byte*>(peer.out + destination.where * grain);
   }
   const Job job{{sources_.data(), sources.size()},
-                {destinations_.data(), destinations.size()},
+                {destinations_.data(), count},
                 extent.bytes,
                 run.streaming && destinations.back().peer == plan::Operand::local};
   if (sources.size() == 1) {

@@ -30,6 +30,7 @@ class Executor {
     std::size_t in_bytes;
     std::uintptr_t out;
     std::uintptr_t in;
+    std::uint32_t first_grain;  ///< of the outgoing message
   };
   struct Run;
 

@@ -77,8 +77,9 @@ std::size_t reduce_vectors(const Job& job, std::uint32_t ranks, std::size_t at, 
     for (int part = 0; part < Lanes::parts; ++part) {
       auto sum = combine<op>(entering<Format, op>(first, at, part), entering<Format, op>(second, at, part));
       for (std::size_t i = 2; i < sources; ++i) sum = combine<op>(sum, entering<Format, op>(all[i], at, part));
-      if constexpr (op == ReduceOp::average)
+      if constexpr (op == ReduceOp::average) {
         sum = hn::Div(sum, hn::Set(d, static_cast<Wide>(numeric::average_divisor(terms, ranks))));
+      }
       packed = Lanes::pack(packed, sum, part);
     }
     for (std::byte* destination : others) Lanes::store(packed, destination + at, false);

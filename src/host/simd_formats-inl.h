@@ -120,8 +120,9 @@ struct VectorFormat<numeric::SmallFloat<Storage, mantissa, bias, kind>> : WholeV
         hn::ShiftRight<F::dropped>(hn::Add(hn::Add(wide, words((1U << (F::dropped - 1)) - 1 - F::rebias)), odd));
     Words bits =
         hn::Min(hn::IfThenElse(hn::Lt(wide, words(F::rebias + (1U << 23))), subnormal, normal), words(F::overflow));
-    if constexpr (ieee)
+    if constexpr (ieee) {
       bits = hn::IfThenElse(hn::Eq(wide, words(numeric::float_infinity)), words(F::top_exponent), bits);
+    }
     Words negative = hn::And(hn::ShiftRight<31 - F::sign_shift>(as_words(values)), words(F::sign));
     if constexpr (fnuz) negative = hn::IfThenZeroElse(hn::Eq(bits, words(0)), negative);
     bits = hn::IfThenElse(hn::Gt(wide, words(numeric::float_infinity - (ieee ? 0 : 1))), words(F::nan),

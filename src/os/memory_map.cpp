@@ -18,7 +18,7 @@ Descriptor create_shared_memory(const char* label, std::size_t bytes) {
 }
 
 MemoryMap::MemoryMap(const Descriptor& file) : data_{nullptr, Unmap{0}} {
-  struct stat status {};
+  struct stat status{};
   if (fstat(file.get(), &status) != 0) fail_system(errno, "measure shared memory");
   const auto bytes = static_cast<std::size_t>(status.st_size);
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);

@@ -61,8 +61,9 @@ Bound across_hosts(const RankGraph& graph, Request request) {
       nics.insert(*entrances.begin());
       for (int from = 0; from < fabric.sites(); ++from) {
         const Route& route = fabric.route(from, site);
-        if (from != site && route.kind == Route::Kind::edge && !route.resources.empty())
+        if (from != site && route.kind == Route::Kind::edge && !route.resources.empty()) {
           entrances.insert(route.resources.back());
+        }
       }
       if (!fabric.is_shared_memory()) {
         sites.push_back(

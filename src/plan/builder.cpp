@@ -120,8 +120,9 @@ Schedule ScheduleBuilder::finish() && {
     ++schedule.steps_before[draft.stage + 1];
   }
   for (auto* table : {&schedule.steps_before, &schedule.sent, &schedule.received}) {
-    for (std::uint32_t* at = table->data(); at != table->data() + table->size(); at += row)
+    for (std::uint32_t* at = table->data(); at != table->data() + table->size(); at += row) {
       std::partial_sum(at, at + row, at);
+    }
   }
   std::ranges::stable_sort(schedule.steps, {}, [&](const Step& step) {
     return std::pair{step.stage, schedule.destinations(step).front().peer == Operand::local};

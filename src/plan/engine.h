@@ -7,18 +7,19 @@ namespace weft::plan {
 /// An executor as the cost model sees it. Executors size their windows from this same description, so the model's
 /// limits are the real ones. All ranks must use the same values.
 struct Engine {
-  std::uint32_t lanes;       ///< independent pipelines: workgroups on a GPU
-  std::uint32_t slots;       ///< messages in flight for each lane and peer
-  std::uint32_t slot_bytes;  ///< the longest message
-  std::uint32_t lag;         ///< ticks from a put to its use: 1, or 2 to hide the trip where there is one lane
-  double lane_gb_per_s;      ///< bytes that one lane reads and writes
-  double call_us;            ///< a launch
-  double tick_us;            ///< fences and barriers
-  double message_us;         ///< for each message sent or received
-  double step_us;            ///< to decode a step
+  std::uint32_t lanes;               ///< independent pipelines: workgroups on a GPU
+  std::uint32_t slots;               ///< messages in flight for each lane and peer
+  std::uint32_t slot_bytes;          ///< the longest message within a host
+  std::uint32_t network_slot_bytes;  ///< and between hosts
+  std::uint32_t lag;                 ///< ticks from a put to its use: 1, or 2 to hide the trip where there is one lane
+  double lane_gb_per_s;              ///< bytes that one lane reads and writes
+  double call_us;                    ///< a launch
+  double tick_us;                    ///< fences and barriers
+  double message_us;                 ///< for each message sent or received
+  double step_us;                    ///< to decode a step
 
-  /// One CPU thread, for a rank with up to `peers` others on its host.
-  static Engine cpu(int peers);
+  /// One CPU thread, for a rank with up to `peers` others on its host and `remote_peers` elsewhere.
+  static Engine cpu(int peers, int remote_peers);
   /// A GPU of that size, with windows for `peers` others; 0 units means a size that is not known. The rates are
   /// assumptions; no AMD GPU has confirmed them.
   static Engine gpu(int compute_units, int peers);

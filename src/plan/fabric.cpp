@@ -54,7 +54,14 @@ class Fabric::Wiring {
     std::vector<std::vector<std::vector<int>>> hardware;
     for (const int gpu : physical_) hardware.push_back(topology::xgmi_routes(topology_, gpu));
     const std::vector<int> island = islands();
+    topology::Topology own_links = topology_;
+    std::erase_if(own_links.xgmi, [&](const topology::XgmiLink& link) {
+      return std::ranges::count(physical_, link.from) == 0 || std::ranges::count(physical_, link.to) == 0 ||
+             !is_sound({link.from, link.to});
+    });
     for (int from = 0; from < sites; ++from) {
+      const auto among_ranks = topology::xgmi_routes(own_links, physical_[from]);
+
       for (int to = 0; to < sites; ++to) {
         const std::vector<int>& path = hardware[from][physical_[to]];
         const bool sound = is_sound(path) && is_sound(hardware[to][physical_[from]]) &&
@@ -66,7 +73,8 @@ class Fabric::Wiring {
                                        static_cast<double>(fabric_.seats_at(from).size()));
           route = {Route::Kind::edge, {own}, on_package_us};
         } else if (sound) {
-          route = over_xgmi(path);
+          // The links of other jobs' GPUs are not counted on where the ranks' own would do.
+          route = over_xgmi(island[from] == island[to] ? among_ranks[physical_[to]] : path);
           route.kind = path.size() == 2 || island[from] != island[to] ? Route::Kind::edge : Route::Kind::routed;
         } else if (island[from] != island[to]) {
           route = over_pcie(end_at(from), end_at(to));
@@ -139,12 +147,15 @@ class Fabric::Wiring {
     const topology::PcieRoute way = topology::pcie_route(topology_, from.slot, to.slot);
     Route route{Route::Kind::edge, {}, pcie_us};
     if (!from.name.empty()) route.resources.push_back(pcie_link("from", from.name, from.slot));
-    for (const int index : way.up)
+    for (const int index : way.up) {
       route.resources.push_back(pcie_link("from", text("switch {}", index), topology_.switches[index]));
-    if (way.crosses_numa)
+    }
+    if (way.crosses_numa) {
       route.resources.push_back(resource(text("NUMA {}->{}", from.slot.numa, to.slot.numa), between_numa_gb_per_s));
-    for (const int index : way.down)
+    }
+    for (const int index : way.down) {
       route.resources.push_back(pcie_link("to", text("switch {}", index), topology_.switches[index]));
+    }
     if (!to.name.empty()) route.resources.push_back(pcie_link("to", to.name, to.slot));
     return route;
   }
@@ -214,8 +225,9 @@ bool Fabric::is_uniform_mesh() const {
     for (int to = 0; to < sites(); ++to) {
       if (from == to) continue;
       if (route(from, to).links == 0 || seats_at(from).size() != seats_at(to).size()) return false;
-      if (resources_[route(from, to).resources[0]].gb_per_s != resources_[route(0, 1).resources[0]].gb_per_s)
+      if (resources_[route(from, to).resources[0]].gb_per_s != resources_[route(0, 1).resources[0]].gb_per_s) {
         return false;
+      }
     }
   }
   return true;

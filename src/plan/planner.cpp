@@ -11,6 +11,8 @@ namespace {
 
 /// A later algorithm, or a finer pipeline, must be this much faster to win.
 constexpr double worthwhile = 0.995;
+/// A plan that leaves routing to the hardware must be this much faster than one that names every link.
+constexpr double doubt_about_routes = 1.03;
 
 /// The hosts whose ranks are simulated. In a large job, hosts that are alike play alike parts, so the root's and the
 /// first two of each kind stand for all.
@@ -33,6 +35,22 @@ std::uint32_t allowance_for_unsampled(const RankGraph& graph) {
 
 }  // namespace
 
+void Planner::Widths::add(const RankGraph& graph, const Schedule& schedule, std::uint32_t remote_factor) {
+  for (std::size_t peer = 0; peer < schedule.peers.size(); ++peer) {
+    if (graph.host_of(schedule.peers[peer]) == graph.host_of(schedule.rank)) {
+      local = std::max(local, schedule.widest_message(peer));
+    } else {
+      remote = std::max(remote, schedule.widest_message(peer) * remote_factor);
+    }
+  }
+}
+
+std::uint32_t Planner::Widths::grain_bytes(const Engine& engine) const {
+  constexpr std::uint32_t alone = 1 << 20;
+  return round_grain_down(
+      std::min(local > 0 ? engine.slot_bytes / local : alone, remote > 0 ? engine.network_slot_bytes / remote : alone));
+}
+
 Planner::Planner(RankGraph graph, Engine engine, PlannerOptions options)
     : graph_{std::move(graph)}, engine_{engine}, options_{std::move(options)} {}
 
@@ -51,17 +69,13 @@ std::unique_ptr<Planner::Candidate> Planner::try_candidate(const Algorithm& algo
   const std::set<int> hosts = sample_hosts(graph_, problem.request);
   const std::uint32_t allowance = std::ssize(hosts) == graph_.host_count() ? 1 : allowance_for_unsampled(graph_);
   std::vector<Schedule> schedules;
-  std::uint32_t widest = 1;
+  Widths widest;
   for (const int host : hosts) {
     for (const Rank rank : graph_.ranks_of(host)) {
-      const Schedule& schedule = schedules.emplace_back(algorithm.build(problem, rank));
-      for (std::size_t peer = 0; peer < schedule.peers.size(); ++peer) {
-        widest = std::max(
-            widest, schedule.widest_message(peer) * (graph_.host_of(schedule.peers[peer]) == host ? 1 : allowance));
-      }
+      widest.add(graph_, schedules.emplace_back(algorithm.build(problem, rank)), allowance);
     }
   }
-  if (engine_.slot_bytes / widest < grain_unit) return nullptr;
+  if (widest.grain_bytes(engine_) == 0) return nullptr;
   return std::make_unique<Candidate>(Candidate{&algorithm, &problem.forests, Simulator{graph_, schedules}, widest});
 }
 
@@ -80,7 +94,7 @@ Planner::Entry& Planner::entry(Request request) {
 }
 
 Choice Planner::tune(const Candidate& candidate, const Engine& engine, std::uint64_t block_bytes) {
-  const std::uint32_t largest = std::max(round_grain_down(engine.slot_bytes / candidate.widest_message), grain_unit);
+  const std::uint32_t largest = std::max(candidate.widest.grain_bytes(engine), grain_unit);
   Choice best;
   for (std::uint32_t lanes = 1; lanes <= engine.lanes; lanes *= 2) {
     std::uint32_t tried = 0;
@@ -106,8 +120,8 @@ std::vector<Choice> Planner::choices(Request request, std::uint64_t block_bytes)
   double best_us = 0;
   for (const auto& candidate : entry(request).candidates) {
     Choice choice = tune(*candidate, engine_, class_bytes);
-    const double class_us =
-        options_.choose_as ? tune(*candidate, *options_.choose_as, class_bytes).time_us : choice.time_us;
+    double class_us = options_.choose_as ? tune(*candidate, *options_.choose_as, class_bytes).time_us : choice.time_us;
+    if (candidate->simulator.guesses_routes()) class_us *= doubt_about_routes;
     choice.time_us = choice.simulator->time_us(engine_, choice.pipeline(block_bytes, choice.simulator->stages()));
     all.push_back(choice);
     if (all.size() == 1 || class_us < best_us * worthwhile) {
@@ -127,11 +141,11 @@ const Plan& Planner::plan(Request request, std::uint64_t block_bytes, Rank rank)
       **std::ranges::find_if(found.candidates, [&](const auto& other) { return other->algorithm == choice.algorithm; });
   if (!candidate.own) candidate.own = choice.algorithm->build({graph_, request, *choice.forests}, rank);
   const Schedule& own = candidate.own.value();
-  for (std::size_t peer = 0; peer < own.peers.size(); ++peer) {
-    if (own.widest_message(peer) > candidate.widest_message) {
-      fail(ErrorCode::internal, "the {} plan has a longer message for rank {} than was allowed for.",
-           choice.algorithm->name, rank);
-    }
+  Widths widest;
+  widest.add(graph_, own, 1);
+  if (widest.grain_bytes(engine_) < choice.max_grain_bytes) {
+    fail(ErrorCode::internal, "the {} plan has a longer message for rank {} than was allowed for.",
+         choice.algorithm->name, rank);
   }
   plan = {choice, &own};
   return plan;

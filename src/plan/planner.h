@@ -74,11 +74,20 @@ class Planner {
   }
 
  private:
+  /// The grains in the longest message between any two ranks.
+  struct Widths {
+    std::uint32_t local = 0;
+    std::uint32_t remote = 0;
+
+    void add(const RankGraph& graph, const Schedule& schedule, std::uint32_t remote_factor);
+    /// The largest grain with which all fit the engine's slots.
+    [[nodiscard]] std::uint32_t grain_bytes(const Engine& engine) const;
+  };
   struct Candidate {
     const Algorithm* algorithm;
     Forests* forests;
     Simulator simulator;
-    std::uint32_t widest_message;  ///< in grains, between any two ranks
+    Widths widest;
     std::optional<Schedule> own;
   };
   struct Entry {

@@ -30,8 +30,9 @@ RankGraph RankGraph::replicate(Fabric fabric, int count) {
   }
   const auto shared = std::make_shared<const Fabric>(std::move(fabric));
   std::vector<Host> hosts(count, Host{shared, std::vector<Rank>(shared->seats())});
-  for (int host = 0; host < count; ++host)
+  for (int host = 0; host < count; ++host) {
     std::iota(hosts[host].ranks.begin(), hosts[host].ranks.end(), host * shared->seats());
+  }
   return RankGraph{std::move(hosts)};
 }
 

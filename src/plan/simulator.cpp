@@ -22,6 +22,7 @@ Simulator::Simulator(const RankGraph& graph, std::span<const Schedule> schedules
     const int site = fabric.site_of(graph.seat_of(schedule.rank));
     // What stage s receives was put by stage s - 1.
     const auto charge = [&](const Route& route, const std::uint32_t* totals, std::uint32_t delay) {
+      guesses_routes_ = guesses_routes_ || route.kind == Route::Kind::routed;
       for (std::uint32_t stage = delay; stage < schedule.stages; ++stage) {
         const std::uint32_t grains = totals[stage + 1] - totals[stage];
         if (grains == 0) continue;
@@ -58,8 +59,9 @@ void Simulator::add_worker(const Schedule& schedule) {
   for (std::size_t peer = 0; peer < schedule.peers.size(); ++peer) {
     for (const std::uint32_t* totals : {schedule.sent_to(peer), schedule.received_from(peer)}) {
       worker.queues += totals[schedule.stages] > 0 ? 1 : 0;
-      for (std::uint32_t stage = 0; stage < schedule.stages; ++stage)
+      for (std::uint32_t stage = 0; stage < schedule.stages; ++stage) {
         worker.messages[stage + 1] += totals[stage + 1] > totals[stage] ? 1 : 0;
+      }
     }
   }
   for (Totals* totals : {&worker.grains, &worker.steps, &worker.messages}) accumulate(*totals);

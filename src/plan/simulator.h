@@ -30,6 +30,8 @@ class Simulator {
   /// Every resource that carries anything, the busiest first.
   [[nodiscard]] std::vector<Load> loads() const;
 
+  /// Whether some loads rest on a guess at how the hardware routes between GPUs that have no direct link.
+  [[nodiscard]] bool guesses_routes() const { return guesses_routes_; }
   [[nodiscard]] std::uint32_t grains() const { return grains_; }
   [[nodiscard]] std::uint32_t stages() const { return stages_; }
 
@@ -53,6 +55,7 @@ class Simulator {
 
   std::uint32_t grains_;
   std::uint32_t stages_ = 1;
+  bool guesses_routes_ = false;
   std::vector<Link> links_;
   std::vector<Worker> workers_;
   std::vector<double> latency_us_;  ///< of the longest trip that each stage starts

@@ -29,8 +29,9 @@ class Lister {
     };
     const auto sources = schedule.sources(step);
     const Transfer::End value = sources.size() == 1 ? locate(sources[0]) : scratch(schedule.rank);
-    for (std::size_t i = 0; sources.size() > 1 && i < sources.size(); ++i)
+    for (std::size_t i = 0; sources.size() > 1 && i < sources.size(); ++i) {
       visit_({locate(sources[i]), value, bytes, i > 0, step.stage});
+    }
     for (const Operand& destination : schedule.destinations(step)) {
       Transfer::End to = local("output", destination);
       if (destination.peer != Operand::local) {
@@ -63,8 +64,9 @@ void for_each_transfer(std::span<const Schedule> schedules, const Pipeline& pipe
   const std::uint32_t stages = std::ranges::max_element(schedules, {}, &Schedule::stages)->stages;
   for (std::uint32_t stage = 0; stage < stages; ++stage) {
     for (const Schedule& schedule : schedules) {
-      for (const Step& step : std::ranges::equal_range(schedule.steps, stage, {}, &Step::stage))
+      for (const Step& step : std::ranges::equal_range(schedule.steps, stage, {}, &Step::stage)) {
         lister.list(schedule, step);
+      }
     }
   }
 }

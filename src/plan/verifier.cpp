@@ -32,8 +32,9 @@ class Verifier {
       arrived_ = std::exchange(in_flight_, {});
       for (const Schedule& schedule : schedules_) {
         if (stage >= schedule.stages) continue;
-        for (auto at = schedule.steps_before[stage]; at < schedule.steps_before[stage + 1]; ++at)
+        for (auto at = schedule.steps_before[stage]; at < schedule.steps_before[stage + 1]; ++at) {
           run_step(schedule, schedule.steps[at]);
+        }
       }
       if (!arrived_.empty()) {
         const auto& [from, to, where] = arrived_.begin()->first;
@@ -62,8 +63,9 @@ class Verifier {
   void check_form(Rank rank) const {
     const Schedule& schedule = schedules_[rank];
     const std::size_t row = schedule.stages + 1;
-    if (schedule.rank != rank || schedule.grains != schedules_[0].grains)
+    if (schedule.rank != rank || schedule.grains != schedules_[0].grains) {
       flaw("rank {} has another rank's number or grains", rank);
+    }
     if (schedule.steps_before.size() != row || schedule.sent.size() != row * schedule.peers.size() ||
         schedule.received.size() != schedule.sent.size() || schedule.steps_before.front() != 0 ||
         schedule.steps_before.back() != schedule.steps.size() || !std::ranges::is_sorted(schedule.steps_before)) {
@@ -82,8 +84,9 @@ class Verifier {
       }
     }
     for (const Operand& operand : schedule.operands) {
-      if (operand.peer < Operand::local || operand.peer >= std::ssize(schedule.peers))
+      if (operand.peer < Operand::local || operand.peer >= std::ssize(schedule.peers)) {
         flaw("rank {} names a peer that it lacks", rank);
+      }
     }
     check_messages(schedule, schedule.sent, &Schedule::destinations);
     check_messages(schedule, schedule.received, &Schedule::sources);
@@ -108,9 +111,10 @@ class Verifier {
           tiled = tiled && std::get<2>(*piece) == end;
           end += std::get<3>(*piece);
         }
-        if (!tiled)
+        if (!tiled) {
           flaw("race: rank {}'s pieces for rank {} overlap or leave a gap at stage {}", schedule.rank,
                schedule.peers[peer], stage);
+        }
       }
     }
   }
@@ -125,9 +129,10 @@ class Verifier {
     }
     const Rank from = schedule.peers[source.peer];
     auto piece = arrived_.extract({from, schedule.rank, source.where});
-    if (!piece)
+    if (!piece) {
       flaw("deadlock: in stage {}, rank {} waits for a piece that rank {} has not just put", step.stage, schedule.rank,
            from);
+    }
     if (piece.mapped().step->first_grain != step.first_grain || piece.mapped().step->grains != step.grains) {
       flaw("wrong result: in stage {}, rank {} takes another slice than rank {} put", step.stage, schedule.rank, from);
     }
@@ -139,12 +144,14 @@ class Verifier {
     for (const Operand& source : schedule.sources(step)) {
       const Value part = take(schedule, step, source);
       // An average is scaled by these counts.
-      if (step.sources > 1 && part.size() != source.terms)
+      if (step.sources > 1 && part.size() != source.terms) {
         flaw("wrong result: rank {} miscounts a source's terms", schedule.rank);
+      }
       value.insert(value.end(), part.begin(), part.end());
     }
-    if (step.sources > 1 && value.size() != step.terms)
+    if (step.sources > 1 && value.size() != step.terms) {
       flaw("wrong result: rank {} miscounts a step's terms", schedule.rank);
+    }
     std::ranges::sort(value);
     for (const Operand& destination : schedule.destinations(step)) {
       if (destination.peer != Operand::local) {
@@ -165,8 +172,9 @@ class Verifier {
     if (request_.collective == Collective::all_gather) return {{block, 0}};
     if (request_.collective == Collective::broadcast) return {{request_.root, 0}};
     Value all;
-    for (Rank from = 0; from < ranks_; ++from)
+    for (Rank from = 0; from < ranks_; ++from) {
       all.emplace_back(from, request_.collective == Collective::reduce_scatter ? rank : 0);
+    }
     return all;
   }
 
@@ -185,19 +193,22 @@ class Verifier {
     };
     for (const auto& [block, step] : writes_[rank]) {
       for (const Step*& other : writers_of(block, *step)) {
-        if (std::exchange(other, step) != nullptr)
+        if (std::exchange(other, step) != nullptr) {
           flaw("race: rank {} writes part of output block {} twice", rank, block);
+        }
       }
     }
-    if (std::ranges::count(writer, nullptr) > 0)
+    if (std::ranges::count(writer, nullptr) > 0) {
       flaw("wrong result: rank {} leaves part of its output unwritten", rank);
+    }
     for (const auto& [block, step] : reads_[rank]) {
       const std::int64_t alias = alias_of(rank, block);
       if (alias < 0 || alias >= blocks) continue;
       for (const Step* other : writers_of(alias, *step)) {
-        if (other != step && other->stage <= step->stage)
+        if (other != step && other->stage <= step->stage) {
           flaw("race: in place, rank {} overwrites input block {} before stage {} has read it", rank, block,
                step->stage);
+        }
       }
     }
   }

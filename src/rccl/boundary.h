@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <string>
 
 #include "rccl/rccl.h"
@@ -7,6 +8,7 @@
 
 struct ncclComm {
   weft::Communicator communicator;
+  std::list<std::pair<void*, std::size_t>> registered;  ///< a handle is the address of an entry
 };
 
 namespace weft::rccl {

@@ -13,8 +13,9 @@ static_assert(static_cast<int>(weft::ReduceOp::max) == ncclMax && static_cast<in
 
 DataType type_of(ncclDataType_t datatype, ncclComm_t comm) {
   const auto number = static_cast<int>(datatype);
-  if (number < 0 || number >= ncclNumTypes)
+  if (number < 0 || number >= ncclNumTypes) {
     throw weft::Error{weft::ErrorCode::invalid_argument, "unknown data type " + std::to_string(number) + "."};
+  }
   if (number < ncclFloat8e4m3 || !communicator_of(comm).has_fnuz_float8()) return static_cast<DataType>(number);
   return number == ncclFloat8e4m3 ? DataType::float8_e4m3_fnuz : DataType::float8_e5m2_fnuz;
 }

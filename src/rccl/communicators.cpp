@@ -55,3 +55,24 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
   return guarded(__func__, [&] { required(device, "device") = std::max(communicator_of(comm).device(), -1); });
 }
+
+ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle) {
+  return guarded(__func__, [&] {
+    required(handle, "handle") = nullptr;
+    communicator_of(comm).register_buffer(buff, size);
+    *handle = &comm->registered.emplace_back(buff, size);
+  });
+}
+
+ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle) {
+  return guarded(__func__, [&] {
+    auto& registered = required(comm, "comm").registered;
+    if (handle == nullptr) return;
+    const auto entry = std::ranges::find_if(registered, [&](const auto& buffer) { return &buffer == handle; });
+    if (entry == registered.end()) {
+      throw weft::Error{weft::ErrorCode::invalid_usage, "the handle is not one of this communicator's."};
+    }
+    comm->communicator.deregister_buffer(entry->first, entry->second);
+    registered.erase(entry);
+  });
+}

@@ -36,6 +36,11 @@ void Health::report_departure(int peer) {
                name_of(peer), name_of(rank_))});
 }
 
+void Health::abort() {
+  aborted_ = true;
+  report({ErrorCode::invalid_usage, text("the communicator was aborted on {}.", name_of(rank_))});
+}
+
 void Health::on_failure(std::function<void(const Error&)> spread) {
   const std::scoped_lock lock{mutex_};
   spread_ = std::move(spread);

@@ -31,6 +31,11 @@ class Health {
   void report_mismatch(int peer);
   void report_departure(int peer);
 
+  /// Records that the application has given the communicator up. That is not passed on to other ranks: those that no
+  /// longer need this one may finish.
+  void abort();
+  [[nodiscard]] bool aborted() const { return aborted_; }
+
   /// Sets what passes the first failure on to kernels and other ranks. It runs on the thread that reports.
   void on_failure(std::function<void(const Error&)> spread);
 
@@ -38,6 +43,7 @@ class Health {
   int rank_;
   std::vector<std::string> names_;
   std::atomic<bool> failed_{false};
+  std::atomic<bool> aborted_{false};
   mutable std::mutex mutex_;
   std::optional<Error> failure_;
   std::function<void(const Error&)> spread_;

@@ -17,17 +17,39 @@ using Clock = std::chrono::steady_clock;
 
 /// Some tens of microseconds. Where ranks outnumber CPUs, spinning only delays the rank that is awaited.
 constexpr int spins_with_a_cpu_each = 1000;
+/// A poll of the network is a system call, and a wait for shared memory must soon start to drive it too.
+constexpr int spins_beside_a_network = 50;
 constexpr auto yield_for = 900us;
 constexpr auto longest_sleep = 25ms;
 constexpr auto warn_after = 30s;
 
 }  // namespace
 
-Links::Links(SharedHost& host, Health& health, Options options)
+Links::Links(SharedHost& host, std::unique_ptr<Network> network, Health& health, Options options)
     : host_{host},
       health_{health},
       options_{std::move(options)},
-      spins_{host.is_crowded() ? 1 : spins_with_a_cpu_each} {}
+      spins_{host.is_crowded() ? 1
+             : network         ? spins_beside_a_network
+                               : spins_with_a_cpu_each},
+      channels_(options_.seat_of.size()),
+      remote_(options_.seat_of.size()),
+      network_{std::move(network)} {
+  for (int rank = 0; rank < std::ssize(channels_); ++rank) {
+    if (options_.seat_of[rank] >= 0 && rank != health.rank()) channels_[rank] = &host.channel(options_.seat_of[rank]);
+  }
+}
+
+Channel& Links::connect(int rank) {
+  remote_[rank] = std::make_unique<NetChannel>(*network_, rank, options_.network_slot_bytes);
+  channels_[rank] = remote_[rank].get();
+  health_.throw_if_failed();
+  return *channels_[rank];
+}
+
+void Links::flush(int rank) {
+  if (remote_[rank]) wait(rank, [&] { return remote_[rank]->try_flush(); });
+}
 
 void Links::check_health() {
   if (const auto failure = host_.published_failure()) health_.report(*failure);
@@ -36,8 +58,13 @@ void Links::check_health() {
 
 void Links::wait_patiently(int rank, bool (*ready)(void*), void* argument) {
   const Clock::time_point start = Clock::now();
+  const bool drives_network = network_ && !remote_[rank];
   do {
     sched_yield();
+    if (drives_network) {
+      const std::scoped_lock lock{network_->mutex()};
+      network_->progress(nullptr);
+    }
     if (ready(argument)) return;
   } while (Clock::now() - start < yield_for);
 

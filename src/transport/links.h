@@ -5,6 +5,7 @@
 
 #include "transport/channel.h"
 #include "transport/health.h"
+#include "transport/net/net_channel.h"
 #include "transport/shm.h"
 
 namespace weft::transport {
@@ -15,13 +16,19 @@ class Links {
   struct Options {
     /// The seat of each rank that shares memory with this one, and -1 for the others.
     std::vector<int> seat_of;
+    std::uint32_t network_slot_bytes = 0;
     std::optional<std::chrono::duration<double>> timeout;
   };
 
-  Links(SharedHost& host, Health& health, Options options);
+  /// `network` is null if all ranks share memory.
+  Links(SharedHost& host, std::unique_ptr<Network> network, Health& health, Options options);
 
-  [[nodiscard]] Channel& channel(int rank) { return host_.channel(options_.seat_of[rank]); }
-  [[nodiscard]] Health& health() { return health_; }
+  /// A rank on another host is connected the first time.
+  [[nodiscard]] Channel& channel(int rank) { return channels_[rank] != nullptr ? *channels_[rank] : connect(rank); }
+  [[nodiscard]] Network* network() { return network_.get(); }
+
+  /// Blocks until all that was posted to `rank` has left, so that the caller may go and do something else.
+  void flush(int rank);
 
   /// Blocks until `ready()`, which polls the channel to `rank`. Throws if the communicator fails first.
   template <typename Ready>
@@ -61,6 +68,7 @@ class Links {
 #endif
   }
 
+  Channel& connect(int rank);
   void wait_patiently(int rank, bool (*ready)(void*), void* argument);
   void check_health();
 
@@ -68,6 +76,9 @@ class Links {
   Health& health_;
   Options options_;
   int spins_;
+  std::vector<Channel*> channels_;
+  std::vector<std::unique_ptr<NetChannel>> remote_;
+  std::unique_ptr<Network> network_;  ///< last, so that it stops before its windows go
 };
 
 }  // namespace weft::transport

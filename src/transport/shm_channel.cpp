@@ -31,8 +31,9 @@ void futex(std::atomic<std::uint32_t>& word, int operation, std::uint32_t value,
 // There is no fence between a message's flag and this look, so a peer that is just falling asleep can be missed. Its
 // first nap is short for that reason, and the fast path saves the fence.
 void Doorbell::ring() {
-  if (asleep.load(std::memory_order_relaxed) != 0 && asleep.exchange(0, std::memory_order_relaxed) != 0)
+  if (asleep.load(std::memory_order_relaxed) != 0 && asleep.exchange(0, std::memory_order_relaxed) != 0) {
     futex(asleep, FUTEX_WAKE, INT32_MAX);
+  }
 }
 
 struct alignas(apart) ShmChannel::Head {
@@ -90,8 +91,9 @@ void ShmChannel::post(std::size_t /*bytes*/, std::uint32_t signature) {
 
 Channel::Message ShmChannel::try_receive(std::size_t bytes) {
   const Head& head = in_.heads[receipt_.released % channel_slots];
-  if (head.sequence.load(std::memory_order_acquire) != static_cast<std::uint8_t>(receipt_.released + 1))
+  if (head.sequence.load(std::memory_order_acquire) != static_cast<std::uint8_t>(receipt_.released + 1)) {
     return {nullptr, 0};
+  }
   learn(head.receipt);
   carrier_ = head.carrier;
   read_a_buffer_ = bytes > inline_bytes;

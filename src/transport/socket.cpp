@@ -82,21 +82,24 @@ std::size_t Socket::retry(short events, Deadline deadline, Attempt attempt) cons
     if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
       fail(ErrorCode::remote, "{} went away during start-up. Look at its log for the cause.", peer_);
     }
-    if (!wait_for(events, deadline))
+    if (!wait_for(events, deadline)) {
       fail(ErrorCode::remote, "timed out waiting for {} during start-up. WEFT_TIMEOUT sets the limit.", peer_);
+    }
   }
 }
 
 void Socket::write(std::string_view bytes, Deadline deadline) const {
-  while (!bytes.empty())
+  while (!bytes.empty()) {
     bytes.remove_prefix(
         retry(POLLOUT, deadline, [&] { return ::send(fd(), bytes.data(), bytes.size(), MSG_NOSIGNAL); }));
+  }
 }
 
 std::string Socket::read(std::size_t bytes, Deadline deadline) const {
   std::string content(bytes, '\0');
-  for (std::size_t done = 0; done < bytes;)
+  for (std::size_t done = 0; done < bytes;) {
     done += retry(POLLIN, deadline, [&] { return recv(fd(), &content[done], bytes - done, 0); });
+  }
   return content;
 }
 
@@ -106,8 +109,9 @@ void Socket::send(std::string_view message, Deadline deadline) const {
 
 std::string Socket::receive(std::size_t max_bytes, Deadline deadline) const {
   const auto bytes = from_bytes<std::uint64_t>(read(sizeof(std::uint64_t), deadline));
-  if (bytes > max_bytes)
+  if (bytes > max_bytes) {
     fail(ErrorCode::remote, "{} sent a message of {} bytes, past the limit of {}.", peer_, bytes, max_bytes);
+  }
   return read(bytes, deadline);
 }
 

@@ -24,8 +24,9 @@ std::string to_bytes(const Plain& value) {
 template <typename Plain>
 Plain from_bytes(std::string_view bytes) {
   static_assert(std::is_trivially_copyable_v<Plain>);
-  if (bytes.size() != sizeof(Plain))
+  if (bytes.size() != sizeof(Plain)) {
     fail(ErrorCode::remote, "another rank sent {} bytes where {} belong.", bytes.size(), sizeof(Plain));
+  }
   Plain value;
   bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
@@ -55,6 +56,8 @@ class Socket {
   [[nodiscard]] os::Descriptor receive_descriptor(Deadline deadline) const;
 
   [[nodiscard]] int fd() const { return fd_.get(); }
+  /// Why `dial` failed at once, or 0.
+  [[nodiscard]] int connect_error() const { return connect_error_; }
   [[nodiscard]] const std::string& peer() const { return peer_; }
   void rename(std::string peer) { peer_ = std::move(peer); }
 

@@ -13,6 +13,7 @@
 #include <tuple>
 
 #include "diag/fail.h"
+#include "transport/name_filter.h"
 
 namespace weft::transport {
 namespace {
@@ -22,19 +23,6 @@ SocketAddress copy_of(const sockaddr* raw) {
       .length = static_cast<socklen_t>(raw->sa_family == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6))};
   std::memcpy(&address.storage, raw, address.length);
   return address;
-}
-
-bool passes(std::string_view name, std::string_view filter) {
-  const bool avoid = filter.starts_with('^');
-  filter.remove_prefix(avoid ? 1 : 0);
-  const bool exact = filter.starts_with('=');
-  filter.remove_prefix(exact ? 1 : 0);
-  while (!filter.empty()) {
-    const std::string_view entry = filter.substr(0, filter.find(','));
-    if (!entry.empty() && (exact ? name == entry : name.starts_with(entry))) return !avoid;
-    filter.remove_prefix(std::min(entry.size() + 1, filter.size()));
-  }
-  return avoid;
 }
 
 bool is_for_containers(const Interface& interface) {
@@ -69,8 +57,9 @@ SocketAddress SocketAddress::any_local() {
 
 std::string SocketAddress::str() const {
   std::array<char, NI_MAXHOST> host{};
-  if (family() == AF_UNIX || getnameinfo(raw(), length, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) != 0)
+  if (family() == AF_UNIX || getnameinfo(raw(), length, host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) != 0) {
     return "a local socket";
+  }
   const int port = ntohs(storage.sin6_port);
   return family() == AF_INET6 ? text("[{}]:{}", host.data(), port) : text("{}:{}", host.data(), port);
 }
@@ -85,24 +74,29 @@ std::vector<Interface> list_interfaces() {
     if (at->ifa_addr->sa_family != AF_INET && at->ifa_addr->sa_family != AF_INET6) continue;
     const SocketAddress address = copy_of(at->ifa_addr);
     if (address.family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&address.storage.sin6_addr)) continue;
-    const bool bridge = access(text("/sys/class/net/{}/bridge", at->ifa_name).c_str(), F_OK) == 0;
-    interfaces.push_back({at->ifa_name, address, (at->ifa_flags & IFF_LOOPBACK) != 0, bridge});
+    const auto has = [&](const char* entry) {
+      return access(text("/sys/class/net/{}/{}", at->ifa_name, entry).c_str(), F_OK) == 0;
+    };
+    interfaces.push_back(
+        {at->ifa_name, address, (at->ifa_flags & IFF_LOOPBACK) != 0, has("bridge"), has("device/infiniband")});
   }
   return interfaces;
 }
 
-Interface choose_interface(const std::vector<Interface>& interfaces, std::string_view filter, int family) {
-  const auto rank = [](const Interface& interface) {
-    return std::tuple{is_for_containers(interface), interface.loopback, interface.bridge,
-                      !interface.name.starts_with("ib"), interface.address.family() != AF_INET};
+Interface choose_interface(const std::vector<Interface>& interfaces, std::string_view filter, int family,
+                           bool as_rails) {
+  const auto rank = [&](const Interface& interface) {
+    return std::tuple{is_for_containers(interface), interface.loopback, interface.bridge, interface.rdma == as_rails,
+                      interface.address.family() != AF_INET};
   };
   const Interface* best = nullptr;
   std::vector<std::string> names;
   for (const Interface& interface : interfaces) {
     if (std::ranges::count(names, interface.name) == 0) names.push_back(interface.name);
-    if ((!filter.empty() && !passes(interface.name, filter)) ||
-        (family != AF_UNSPEC && interface.address.family() != family))
+    if ((!filter.empty() && !passes_filter(filter, interface.name)) ||
+        (family != AF_UNSPEC && interface.address.family() != family)) {
       continue;
+    }
     if (best == nullptr || rank(interface) < rank(*best)) best = &interface;
   }
   if (best == nullptr) {

@@ -1,5 +1,7 @@
 #include <cmath>
 #include <cstring>
+#include <filesystem>
+#include <fstream>
 #include <numeric>
 #include <random>
 
@@ -14,14 +16,6 @@ namespace {
 using plan::Collective;
 
 constexpr int type_count = 14;
-
-void run_every_collective(comm::Rank& rank, std::size_t count) {
-  for (std::size_t index = 0; index < plan::collective_names.size(); ++index) {
-    const auto collective = static_cast<Collective>(index);
-    const plan::Request request{collective, plan::has_root(collective) ? rank.size() / 2 : 0};
-    Exercise{.request = request, .count = count, .in_place = (index + count) % 2 == 0}.run_and_check(rank);
-  }
-}
 
 class Collectives : public ::testing::TestWithParam<Memory> {};
 
@@ -131,8 +125,7 @@ TEST_P(Collectives, SendOnEachLinkWhatThePlanSays) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(OnBothExecutors, Collectives, ::testing::Values(Memory::host, Memory::device),
-                         [](const auto& instance) { return instance.param == Memory::host ? "Cpu" : "Hipsim"; });
+INSTANTIATE_TEST_SUITE_P(OnBothExecutors, Collectives, ::testing::Values(Memory::host, Memory::device), executor_name);
 
 TEST(Executors, AgreeBitForBitOnArbitraryBits) {
   const auto results_on = [](Memory memory) {
@@ -162,8 +155,9 @@ TEST(Executors, AgreeBitForBitOnArbitraryBits) {
   const auto gpu = results_on(Memory::device);
   ASSERT_EQ(cpu.size(), type_count * 5);
   ASSERT_EQ(gpu.size(), cpu.size());
-  for (std::size_t variant = 0; variant < cpu.size(); ++variant)
+  for (std::size_t variant = 0; variant < cpu.size(); ++variant) {
     EXPECT_TRUE(cpu[variant] == gpu[variant]) << "type " << variant / 5 << ", op " << variant % 5;
+  }
 }
 
 TEST(GpuCalls, ReturnBeforePeersArriveAndKeepTheirOrderAcrossStreams) {
@@ -174,9 +168,10 @@ TEST(GpuCalls, ReturnBeforePeersArriveAndKeepTheirOrderAcrossStreams) {
     Buffer buffer{rank, values.size()};
     buffer.write(values);
     if (rank.rank() == 1) first_rank_is_through.wait(false);
-    for (int call = 0; call < 6; ++call)
+    for (int call = 0; call < 6; ++call) {
       rank.run(
           {{}, buffer.data(), buffer.data(), values.size(), DataType::uint8, ReduceOp::sum, streams[call % 2].get()});
+    }
     first_rank_is_through = true;
     first_rank_is_through.notify_all();
     hipsim().stream_synchronize(streams[1].get());
@@ -191,6 +186,19 @@ TEST(GpuCalls, MakeProgressWithOneResidentBlockAndRandomDelays) {
       [](comm::Rank& rank) { run_every_collective(rank, 70'001); });
   unsetenv("HIPSIM_RESIDENT_BLOCKS");
   unsetenv("HIPSIM_JITTER_US");
+}
+
+TEST(GpuCalls, FindTheirGpusInATopologyFileByPciAddress) {
+  // libhipsim's device d is at bus 0x80 + d. The file lists them in another order, as the chain 0 - 2 - 1.
+  const std::string file = ::testing::TempDir() + text("weft-chain-{}.json", getpid());
+  std::ofstream{file} << R"({"version": 1, "gpus": [{"pci": "82:00.0"}, {"pci": "80:00.0"}, {"pci": "81:00.0"}],
+    "xgmi": [{"from": 0, "to": 1}, {"from": 1, "to": 0}, {"from": 0, "to": 2}, {"from": 2, "to": 0}]})";
+  Job{3, Memory::device, "", "packed", [&](int, comm::Settings& settings) { settings.topology_file = file; }}.run(
+      [](comm::Rank& rank) {
+        Exercise{}.run_and_check(rank);
+        EXPECT_EQ(rank.bytes_sent()[0] > 0, rank.rank() == 2);
+      });
+  std::filesystem::remove(file);
 }
 
 TEST(GpuCalls, LeavePlainHostMemoryToTheCpu) {

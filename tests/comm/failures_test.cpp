@@ -50,8 +50,7 @@ TEST_P(Failures, AbortEndsABlockedCall) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(OnBothExecutors, Failures, ::testing::Values(Memory::host, Memory::device),
-                         [](const auto& instance) { return instance.param == Memory::host ? "Cpu" : "Hipsim"; });
+INSTANTIATE_TEST_SUITE_P(OnBothExecutors, Failures, ::testing::Values(Memory::host, Memory::device), executor_name);
 
 TEST(Timeout, NamesTheAwaitedRank) {
   std::latch ended{1};

@@ -29,8 +29,9 @@ std::vector<int> run_processes(const Job& job, const std::function<void(comm::Ra
     alarm(100);
     try {
       UniqueId id = rank == 0 ? comm::create_unique_id(job.settings_of(0)) : UniqueId{};
-      for (int other = 1; rank == 0 && other < job.ranks; ++other)
+      for (int other = 1; rank == 0 && other < job.ranks; ++other) {
         EXPECT_EQ(write(writer.get(), &id, sizeof id), sizeof id);
+      }
       EXPECT_TRUE(rank == 0 || read(reader.get(), &id, sizeof id) == sizeof id);
       body(*job.join(id, rank));
     } catch (const std::exception& error) {

@@ -4,3 +4,5 @@ target_include_directories(hipsim PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}/..
 target_link_libraries(hipsim PRIVATE weft_os Threads::Threads)
 set_target_properties(hipsim PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 weft_export_only(hipsim ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# Faster, and ThreadSanitizer takes the recycling of dynamic thread-local storage for a race.
+target_compile_options(hipsim PRIVATE -ftls-model=initial-exec)

@@ -211,7 +211,7 @@ int hipDeviceEnablePeerAccess(int peer, unsigned flags) {
 int hipExtMallocWithFlags(void** address, std::size_t bytes, unsigned flags) {
   return api([&] {
     require(address != nullptr && (flags == 0 || flags == 1 || flags == 3));
-    *address = allocate(bytes, Kind::device, current);
+    *address = allocate(bytes, Kind::device, current, flags == 0 || setting("HIPSIM_PEER_MEMORY", 0) == 0);
   });
 }
 int hipMalloc(void** address, std::size_t bytes) { return hipExtMallocWithFlags(address, bytes, 0); }

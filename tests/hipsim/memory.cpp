@@ -22,10 +22,13 @@ constexpr std::size_t largest_allocation = std::size_t{64} << 30;
 constexpr std::size_t guard_bytes = 4096;
 
 struct Allocation {
-  Allocation(weft::os::Descriptor memory, Kind kind, int device, bool imported) : file{std::move(memory)}, map{file} {
+  Allocation(weft::os::Descriptor memory, Kind kind, int device, bool imported, bool hidden = true)
+      : file{std::move(memory)}, map{file} {
     void* address = map.data();
-    if (kind == Kind::device)
+    hidden = hidden && kind == Kind::device;
+    if (hidden) {
       address = mmap(nullptr, map.size() + guard_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    }
     require(address != MAP_FAILED, out_of_memory);
     region = {reinterpret_cast<std::uintptr_t>(address), map.size(), map.data(), kind, device, imported};
     visible = address;
@@ -33,7 +36,7 @@ struct Allocation {
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
   ~Allocation() {
-    if (region.kind == Kind::device) munmap(visible, region.bytes + guard_bytes);
+    if (visible != map.data()) munmap(visible, region.bytes + guard_bytes);
   }
 
   weft::os::Descriptor file;
@@ -78,10 +81,11 @@ ino_t inode_of(const weft::os::Descriptor& file) {
 
 }  // namespace
 
-void* allocate(std::size_t bytes, Kind kind, int device) {
+void* allocate(std::size_t bytes, Kind kind, int device, bool hidden) {
   if (bytes == 0) return nullptr;
   require(bytes <= largest_allocation, out_of_memory);
-  auto allocation = std::make_unique<Allocation>(weft::os::create_shared_memory("hipsim", bytes), kind, device, false);
+  auto allocation =
+      std::make_unique<Allocation>(weft::os::create_shared_memory("hipsim", bytes), kind, device, false, hidden);
   // New memory is not zero. Only its start is spoilt, so that large windows stay untouched and cost nothing.
   std::memset(allocation->map.data(), 0xa5, std::min<std::size_t>(bytes, 256 << 10));
   return memory().add(std::move(allocation));

@@ -32,7 +32,8 @@ struct Region {
 
 using IpcHandle = std::array<char, 64>;
 
-void* allocate(std::size_t bytes, Kind kind, int device);
+/// Device memory that is not `hidden` has one address, so that a NIC can register it.
+void* allocate(std::size_t bytes, Kind kind, int device, bool hidden = true);
 /// `address` must be the start of a region.
 void release(void* address);
 std::optional<Region> region_of(const void* address);

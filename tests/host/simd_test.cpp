@@ -58,8 +58,9 @@ TEST(Simd, ReducesArbitraryBitsAsTheDefinitionDoes) {
       const auto type = static_cast<DataType>(variant / 20);
       const auto op = static_cast<ReduceOp>(variant / 4 % 5);
       std::vector<Job::Source> sources;
-      for (int i = 0; i < 2 + variant % 2; ++i)
+      for (int i = 0; i < 2 + variant % 2; ++i) {
         sources.push_back({&inputs[i][random() % 64], static_cast<std::uint32_t>(1 + random() % 3)});
+      }
       std::array<Bytes, 2> outputs{Bytes(20'100), Bytes(20'100)};
       const std::size_t start = random() % 2 == 0 ? random() % 64 : 8 * (random() % 8);
       const std::array destinations{&outputs[0][start], &outputs[1][start]};

@@ -196,13 +196,16 @@ TEST(Planner, FitsEveryRanksMessagesWhenItSamplesHosts) {
   for (unsigned seed = 0; seed < 6; ++seed) {
     std::mt19937 random{seed};
     const RankGraph graph = random_cluster(random, 37, 4);
-    Planner planner{graph, Engine::cpu(graph.most_seats() - 1)};
+    Planner planner{graph, Engine::cpu(graph.most_seats() - 1, graph.size())};
     for (const Collective collective :
          {Collective::all_reduce, Collective::all_to_all, Collective::all_gather, Collective::reduce}) {
       for (const Choice& choice : planner.choices({collective}, 1 << 28)) {
         for (const Schedule& schedule : planner.schedules({collective}, choice)) {
           for (std::size_t peer = 0; peer < schedule.peers.size(); ++peer) {
-            ASSERT_LE(schedule.widest_message(peer) * choice.max_grain_bytes, planner.engine().slot_bytes)
+            ASSERT_LE(schedule.widest_message(peer) * choice.max_grain_bytes,
+                      graph.host_of(schedule.rank) == graph.host_of(schedule.peers[peer])
+                          ? planner.engine().slot_bytes
+                          : planner.engine().network_slot_bytes)
                 << seed << " " << choice.algorithm->name;
           }
         }

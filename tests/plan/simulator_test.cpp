@@ -11,7 +11,8 @@ namespace {
 using namespace plan;
 
 /// One lane that costs nothing, as the textbook formulas assume.
-constexpr Engine ideal{.lanes = 1, .slots = 2, .slot_bytes = 1 << 30, .lag = 1, .lane_gb_per_s = 1e12};
+constexpr Engine ideal{
+    .lanes = 1, .slots = 2, .slot_bytes = 1 << 30, .network_slot_bytes = 1 << 30, .lag = 1, .lane_gb_per_s = 1e12};
 
 double ideal_us(const Algorithm& algorithm, Collective collective, std::uint64_t block_bytes,
                 std::uint32_t max_grain_bytes) {

@@ -79,6 +79,17 @@ class Perf(unittest.TestCase):
             )
             self.assertIn("FAILED", run(*command, *QUICK, status=1))
 
+    def test_sixty_four_ranks_start_and_agree_over_tcp(self):
+        self.assert_right(perf(8, "all_reduce", "-b", "4K", "-e", "4K", "-n", 1, "-t", 8, WEFT_TRANSPORT="tcp"), 1)
+
+    def test_gpu_data_over_tcp_is_warned_of_or_refused(self):
+        slow = {"WEFT_TRANSPORT": "tcp", **HIPSIM}
+        command = f"{ROOT}/scripts/mpirun-local -np 2 {BUILD}/perf/all_reduce_perf -b 8 -e 1K -f 8 2>&1"
+        self.assertEqual(run("sh", "-c", command, **slow).count("over TCP, because WEFT_TRANSPORT=tcp"), 2)
+        self.assertIn(
+            "WEFT_STRICT makes that an error", perf(2, "all_reduce", *QUICK, WEFT_STRICT="1", **slow, status=2)
+        )
+
     def test_names_bad_input(self):
         self.assertIn("needs a GPU", perf(1, "all_reduce", "-Y", "coarse", status=2))
         self.assertIn("quad", perf(1, "all_reduce", "-d", "quad", status=2))

@@ -1,5 +1,6 @@
 import csv
 import json
+import random
 import sys
 import tempfile
 import unittest
@@ -35,6 +36,18 @@ class PlanDump(unittest.TestCase):
                 Path(xml.name).write_text(topo_dump(preset, "--xml"))
                 self.assertAlmostEqual(replayed_links(xml.name, "allreduce", options) / allreduce, 0.99, delta=0.011)
                 self.assertAlmostEqual(replayed_links(xml.name, "alltoall", options) / alltoall, 0.99, delta=0.011)
+
+    def test_subsets_and_dead_links_replay_at_their_own_bound(self):
+        generator = random.Random(4)
+        with tempfile.NamedTemporaryFile("w") as xml:
+            Path(xml.name).write_text(topo_dump("mi250x", "--xml"))
+            for gpus in ("0,1,2", "0,2,4,6", "7,6,0,2,3", "1,3,5,7", "0,1,3,7,6,4", "5,1,0,6,7,3,2"):
+                for dead in ((), ("--link-down", "6-7")) if gpus.count(",") > 5 else ((),):
+                    order = ",".join(generator.sample(gpus.split(","), gpus.count(",") + 1))
+                    options = ("--gpus", order, *dead)
+                    for collective in ("allreduce", "alltoall"):
+                        bound = report(xml.name, *options, "--collective", collective)["bound"]["links"]
+                        self.assertGreaterEqual(replayed_links(xml.name, collective, options), 0.98 * bound, options)
 
     @needs_captures
     def test_real_machines_reach_their_bounds(self):

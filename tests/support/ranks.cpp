@@ -16,10 +16,12 @@ using plan::Collective;
 /// Wide integers get large values that differ everywhere. Elsewhere, sums and products stay exact even in FP8.
 double input_value(const Exercise& exercise, int rank, int ranks, std::size_t index) {
   const std::size_t noise = (index * 2654435761U + exercise.count) >> 7;
-  if (exercise.type == DataType::int32 && exercise.op == ReduceOp::sum)
+  if (exercise.type == DataType::int32 && exercise.op == ReduceOp::sum) {
     return static_cast<double>((noise + rank * std::size_t{7919}) % 1'000'003);
-  if (exercise.op == ReduceOp::max || exercise.op == ReduceOp::min)
+  }
+  if (exercise.op == ReduceOp::max || exercise.op == ReduceOp::min) {
     return static_cast<double>((noise + rank * std::size_t{3}) % 8);
+  }
   if ((noise + rank) % ranks < 2) return static_cast<double>(1 + (noise / 64 + rank) % 2);
   return exercise.op == ReduceOp::product ? 1 : 0;
 }
@@ -112,6 +114,14 @@ std::vector<std::byte> Buffer::read() {
   return host_;
 }
 
+void run_every_collective(comm::Rank& rank, std::size_t count) {
+  for (std::size_t index = 0; index < plan::collective_names.size(); ++index) {
+    const auto collective = static_cast<Collective>(index);
+    const plan::Request request{collective, plan::has_root(collective) ? rank.size() / 2 : 0};
+    Exercise{.request = request, .count = count, .in_place = (index + count) % 2 == 0}.run_and_check(rank);
+  }
+}
+
 void Exercise::run_and_check(comm::Rank& rank) const {
   const int own = rank.rank();
   const int ranks = rank.size();
@@ -128,12 +138,14 @@ void Exercise::run_and_check(comm::Rank& rank) const {
        [&](std::size_t index) { return input_value(*this, own, ranks, index); });
   Buffer buffer{rank, image.size()};
   buffer.write(image);
+  if (registered) rank.register_buffer(buffer.data(), image.size());
   const bool reduces = request.collective == Collective::all_reduce ||
                        request.collective == Collective::reduce_scatter || request.collective == Collective::reduce;
   rank.run({request, layout.input_blocks > 0 ? buffer.data() + input : nullptr,
             layout.output_blocks > 0 ? buffer.data() + output : nullptr, count, type,
             reduces ? std::optional{op} : std::nullopt, nullptr});
 
+  if (registered) rank.deregister_buffer(buffer.data(), image.size());
   fill(type, &image[output], count * layout.output_blocks,
        [&](std::size_t index) { return output_value(*this, own, ranks, index); });
   const std::vector<std::byte> found = buffer.read();

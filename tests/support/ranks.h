@@ -1,5 +1,7 @@
 #pragma once
 
+#include <gtest/gtest.h>
+
 #include <functional>
 #include <string>
 #include <vector>
@@ -51,9 +53,18 @@ struct Exercise {
   ReduceOp op = ReduceOp::sum;
   bool in_place = false;
   std::size_t misalignment = 0;
+  bool registered = false;
 
   /// Checks the output, and that no other byte has changed.
   void run_and_check(comm::Rank& rank) const;
 };
+
+/// One Exercise of each collective, some in place.
+void run_every_collective(comm::Rank& rank, std::size_t count);
+
+/// Names the instances of a test that runs on both executors.
+inline std::string executor_name(const ::testing::TestParamInfo<Memory>& instance) {
+  return instance.param == Memory::host ? "Cpu" : "Hipsim";
+}
 
 }  // namespace weft::test

@@ -41,8 +41,9 @@ TEST(Kfd, GroupsPartitionsAndTakesTheModelsRateForTheirLinks) {
   const FakeMachine machine;
   for (int node = 2; node < 6; ++node) {
     machine.add_gpu(node, (node / 2) << 8 | node % 2, half_of_mi300x);
-    for (int other = 2; other < node; ++other)
+    for (int other = 2; other < node; ++other) {
       machine.join(node, other, node / 2 == other / 2 ? 13 : 41, node / 2 == other / 2 ? 819'200 : 0);
+    }
   }
   const Topology graph = graph_in(machine);
   EXPECT_THAT(graph.partitions_of(1), ElementsAre(2, 3));

@@ -110,8 +110,9 @@ TEST(Readers, TakeFilesAsPeopleSaveThem) {
         replaced(clean, "([^\n]*\n)", "> $1"),
         replaced(clean, "([^\n]*\n)", "0: $1"),
     };
-    for (const std::string& variant : variants)
+    for (const std::string& variant : variants) {
       EXPECT_EQ(parse("file", variant), parse("file", clean)) << printable(variant, 200);
+    }
   }
 }
 

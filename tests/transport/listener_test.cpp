@@ -54,7 +54,7 @@ TEST_F(Listening, BoundsTheLengthOfAMessage) {
 
 TEST(Interfaces, FollowTheFilterAndAvoidContainerBridges) {
   const auto with = [](const char* name, sa_family_t family) {
-    return Interface{name, {.storage = {.sin6_family = family}}, std::string_view{name} == "lo"};
+    return Interface{name, {.storage = {.sin6_family = family}}, std::string_view{name} == "lo", false, name[0] == 'i'};
   };
   const std::vector all{with("docker0", AF_INET), with("lo", AF_INET), with("eth10", AF_INET6), with("eth1", AF_INET),
                         with("ib0", AF_INET)};
@@ -62,6 +62,7 @@ TEST(Interfaces, FollowTheFilterAndAvoidContainerBridges) {
     return choose_interface(all, filter, family).name;
   };
   EXPECT_EQ(chosen(""), "ib0");
+  EXPECT_EQ(choose_interface(all, "", AF_UNSPEC, true).name, "eth1");
   EXPECT_EQ(chosen("^ib"), "eth1");
   EXPECT_EQ(chosen("^ib,eth"), "lo");
   EXPECT_EQ(chosen("^=ib0,eth1"), "eth10");

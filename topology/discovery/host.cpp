@@ -16,7 +16,9 @@ KfdNodes visible_kfd_nodes(const std::filesystem::path& root) {
 Topology discover(const KfdNodes& nodes, const std::filesystem::path& root) {
   Topology topology = graph_of(nodes);
   for (PhysicalGpu& gpu : topology.physical) {
-    if (gpu.slot.address) gpu.memory_mode = read_attribute(pci_folder(root, *gpu.slot.address) / "current_memory_partition");
+    if (gpu.slot.address) {
+      gpu.memory_mode = read_attribute(pci_folder(root, *gpu.slot.address) / "current_memory_partition");
+    }
   }
   topology.nics = find_nics(root);
   add_pcie_tree(topology, root);

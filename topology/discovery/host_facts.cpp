@@ -26,7 +26,8 @@ std::optional<bool> iommu_passthrough(const fs::path& root) {
 /// Either the driver has registered as a peer-memory client, or the kernel can export GPU memory as a dma-buf.
 bool has_gpudirect(const fs::path& root) {
   std::error_code ignored;
-  for (const char* folder : {"sys/kernel/mm/memory_peers/amdkfd", "sys/kernel/memory_peers/amdkfd", "sys/memory_peers/amdkfd"}) {
+  for (const char* folder :
+       {"sys/kernel/mm/memory_peers/amdkfd", "sys/kernel/memory_peers/amdkfd", "sys/memory_peers/amdkfd"}) {
     if (fs::exists(root / folder, ignored)) return true;
   }
   // Later kernels have the peer-memory interface without those folders; its symbol shows it.
@@ -37,7 +38,8 @@ bool has_gpudirect(const fs::path& root) {
   utsname system{};
   uname(&system);
   const std::string config = read_file(root / "boot" / (std::string{"config-"} + system.release)).value_or("");
-  return config.find("CONFIG_PCI_P2PDMA=y") != std::string::npos && config.find("CONFIG_DMABUF_MOVE_NOTIFY=y") != std::string::npos;
+  return config.find("CONFIG_PCI_P2PDMA=y") != std::string::npos &&
+         config.find("CONFIG_DMABUF_MOVE_NOTIFY=y") != std::string::npos;
 }
 
 }  // namespace
@@ -50,7 +52,9 @@ HostFacts read_host_facts(const Topology& topology, const fs::path& root) {
   facts.gpudirect = has_gpudirect(root);
   const std::vector<std::string> openable = openable_verbs_devices();
   for (const Nic& nic : topology.nics) {
-    if (nic.has_verbs() && nic.port == 1 && std::ranges::count(openable, nic.name) == 0) facts.closed_verbs_devices.push_back(nic.name);
+    if (nic.has_verbs() && nic.port == 1 && std::ranges::count(openable, nic.name) == 0) {
+      facts.closed_verbs_devices.push_back(nic.name);
+    }
   }
   return facts;
 }

@@ -26,7 +26,8 @@ int compute_units_of(const KfdNode& node) {
 }
 
 const KfdProperties* link_to(const KfdNode& node, int number) {
-  const auto found = std::ranges::find_if(node.links, [&](const auto& link) { return std::cmp_equal(link["node_to"], number); });
+  const auto found =
+      std::ranges::find_if(node.links, [&](const auto& link) { return std::cmp_equal(link["node_to"], number); });
   return found == node.links.end() ? nullptr : &*found;
 }
 
@@ -62,7 +63,9 @@ std::map<int, int> add_gpus(const KfdNodes& nodes, Topology& topology) {
   std::map<int, int> gpu_of;
   for (const auto& [number, node] : nodes) {
     if (!node.is_gpu()) continue;
-    if (topology.gpu_count() == max_gpus) fail(ErrorCode::invalid_argument, "KFD lists more than the limit of {} GPUs.", max_gpus);
+    if (topology.gpu_count() == max_gpus) {
+      fail(ErrorCode::invalid_argument, "KFD lists more than the limit of {} GPUs.", max_gpus);
+    }
     Gpu gpu{.physical = topology.physical_count(),
             .compute_units = compute_units_of(node),
             .xcds = small(node.properties["num_xcc"]),
@@ -71,9 +74,12 @@ std::map<int, int> add_gpus(const KfdNodes& nodes, Topology& topology) {
       if (share_a_gpu(node, nodes.at(earlier), earlier)) gpu.physical = topology.gpus[index].physical;
     }
     if (gpu.physical == topology.physical_count()) {
-      PhysicalGpu physical{.arch = arch_of(node.properties["gfx_target_version"]), .slot = slot_of(nodes, number), .apu = node.is_cpu()};
+      PhysicalGpu physical{
+          .arch = arch_of(node.properties["gfx_target_version"]), .slot = slot_of(nodes, number), .apu = node.is_cpu()};
       identify(topology, physical, small(node.properties["device_id"]), gpu.compute_units);
-      if (physical.slot.address && can_partition(physical.arch)) physical.slot.address = physical.slot.address->with_function(0);
+      if (physical.slot.address && can_partition(physical.arch)) {
+        physical.slot.address = physical.slot.address->with_function(0);
+      }
       topology.physical.push_back(physical);
     }
     // Some kernels give all partitions the GPU's own address; they are then numbered in node order.
@@ -83,7 +89,8 @@ std::map<int, int> add_gpus(const KfdNodes& nodes, Topology& topology) {
       if (topology.gpus[sibling].partition == gpu.partition) ++gpu.partition;
     }
     if (gpu.partition >= max_partitions) {
-      fail(ErrorCode::invalid_argument, "KFD node {} would be partition {} of a GPU, which has at most {}.", number, gpu.partition, max_partitions);
+      fail(ErrorCode::invalid_argument, "KFD node {} would be partition {} of a GPU, which has at most {}.", number,
+           gpu.partition, max_partitions);
     }
     gpu_of[number] = topology.gpu_count();
     topology.gpus.push_back(gpu);
@@ -115,11 +122,14 @@ Topology graph_of(const KfdNodes& nodes) {
     }
   }
   for (const auto& [ends, link] : direct) {
-    topology.xgmi.push_back(reported_link(topology, ends.first, ends.second, small((*link)["min_bandwidth"]), small((*link)["max_bandwidth"])));
+    topology.xgmi.push_back(reported_link(topology, ends.first, ends.second, small((*link)["min_bandwidth"]),
+                                          small((*link)["max_bandwidth"])));
   }
   if (!hidden.empty()) {
     topology.partial = true;
-    topology.assume(text("{} of KFD's nodes cannot be read, as in a container that was not given those GPUs: they are left out.", hidden.size()));
+    topology.assume(
+        text("{} of KFD's nodes cannot be read, as in a container that was not given those GPUs: they are left out.",
+             hidden.size()));
   }
   topology.finish();
   return topology;

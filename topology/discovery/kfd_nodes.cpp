@@ -17,8 +17,10 @@ constexpr int max_nodes = 2 * max_gpus;
 
 /// Only these fields are kept, so a later kernel may add others of any form.
 constexpr std::array<std::string_view, 15> wanted_fields{
-    "cpu_cores_count", "simd_count", "simd_per_cu", "gfx_target_version", "device_id",     "location_id",   "domain", "unique_id",
-    "num_xcc",         "type",       "node_to",     "weight",             "min_bandwidth", "max_bandwidth", "node_from"};
+    "cpu_cores_count", "simd_count",    "simd_per_cu", "gfx_target_version",
+    "device_id",       "location_id",   "domain",      "unique_id",
+    "num_xcc",         "type",          "node_to",     "weight",
+    "min_bandwidth",   "max_bandwidth", "node_from"};
 
 KfdProperties parse_properties(const SourceText& source) {
   KfdProperties properties;
@@ -54,11 +56,14 @@ KfdNode read_node(const fs::path& folder, int number) {
       KfdProperties link = parse_properties(source);
       if (link.values.empty()) continue;
       for (const char* field : {"type", "node_to", "weight"}) {
-        if (!link.values.contains(field)) source.reject(source.lines().size(), text("{} is missing; the file seems cut short", field));
+        if (!link.values.contains(field)) {
+          source.reject(source.lines().size(), text("{} is missing; the file seems cut short", field));
+        }
       }
       const auto line_of = [&](std::string_view field) { return source.line_at(source.content().find(field)); };
       if (link.values.contains("node_from") && std::cmp_not_equal(link["node_from"], number)) {
-        source.reject(line_of("node_from"), text("node_from is {}, but the link belongs to node {}", link["node_from"], number));
+        source.reject(line_of("node_from"),
+                      text("node_from is {}, but the link belongs to node {}", link["node_from"], number));
       }
       if (link["node_to"] >= max_nodes || std::cmp_equal(link["node_to"], number)) {
         source.reject(line_of("node_to"), text("node {} cannot have a link to node {}", number, link["node_to"]));
@@ -88,7 +93,9 @@ KfdNodes read_kfd_nodes(const fs::path& folder) {
   for (const fs::path& entry : list_folder(folder)) {
     const auto number = parse_integer<int>(entry.filename().string());
     if (!number || *number < 0) continue;
-    if (*number >= max_nodes) fail(ErrorCode::invalid_argument, "{} has more than the limit of {} nodes.", name, max_nodes);
+    if (*number >= max_nodes) {
+      fail(ErrorCode::invalid_argument, "{} has more than the limit of {} nodes.", name, max_nodes);
+    }
     nodes[*number] = read_node(entry, *number);
   }
   if (nodes.empty()) fail(ErrorCode::invalid_argument, "{} holds no readable KFD node.", name);
@@ -98,7 +105,8 @@ KfdNodes read_kfd_nodes(const fs::path& folder) {
 void merge(KfdNodes& into, const KfdNodes& other) {
   for (const auto& [number, node] : other) {
     const auto address = node.address();
-    const bool known = address && std::ranges::any_of(into, [&](const auto& entry) { return entry.second.address() == address; });
+    const bool known =
+        address && std::ranges::any_of(into, [&](const auto& entry) { return entry.second.address() == address; });
     if (!known && !into[number].readable()) into[number] = node;
   }
 }

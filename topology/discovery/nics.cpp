@@ -31,8 +31,12 @@ Nic read_verbs_port(const fs::path& device, const fs::path& port) {
   const std::string state = read_attribute(port / "state");
   return {printable(device.filename().string()),
           parse_integer<int>(port.filename().string()).value_or(1),
-          layer == "InfiniBand" ? NicKind::infiniband : layer == "Ethernet" ? NicKind::roce : NicKind::rdma,
-          state.empty() ? NicState::unknown : state.ends_with("ACTIVE") ? NicState::up : NicState::down,
+          layer == "InfiniBand" ? NicKind::infiniband
+          : layer == "Ethernet" ? NicKind::roce
+                                : NicKind::rdma,
+          state.empty()               ? NicState::unknown
+          : state.ends_with("ACTIVE") ? NicState::up
+                                      : NicState::down,
           leading_number(read_attribute(port / "rate")),
           slot_of(device)};
 }
@@ -42,7 +46,9 @@ Nic read_interface(const fs::path& device) {
   Nic nic{printable(device.filename().string()),
           0,
           NicKind::ethernet,
-          state == "up" ? NicState::up : state.ends_with("down") ? NicState::down : NicState::unknown,
+          state == "up"             ? NicState::up
+          : state.ends_with("down") ? NicState::down
+                                    : NicState::unknown,
           leading_number(read_attribute(device / "speed")) / 1000,
           slot_of(device)};
   if (const auto adapters = list_folder(device / "device/cxi"); !adapters.empty()) {

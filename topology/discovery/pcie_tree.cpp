@@ -44,15 +44,17 @@ class Placer {
     if (!slot.address) return;
     const PciAddress address = *slot.address;
     read_link(slot, address);
-    hwloc_obj_t device = machine_ == nullptr ? nullptr
-                                             : hwloc_get_pcidev_by_busid(machine_, address.domain, address.location >> 8,
-                                                                         address.location >> 3 & 0x1f, address.location & 7);
+    hwloc_obj_t device = machine_ == nullptr
+                             ? nullptr
+                             : hwloc_get_pcidev_by_busid(machine_, address.domain, address.location >> 8,
+                                                         address.location >> 3 & 0x1f, address.location & 7);
     if (device == nullptr) return;
     const hwloc_const_nodeset_t near = hwloc_get_non_io_ancestor_obj(machine_, device)->nodeset;
     if (hwloc_bitmap_weight(near) == 1) slot.numa = hwloc_bitmap_first(near);
     std::vector<hwloc_obj_t> bridges;
     for (hwloc_obj_t above = device->parent;
-         above->type == HWLOC_OBJ_BRIDGE && above->attr->bridge.upstream_type == HWLOC_OBJ_BRIDGE_PCI; above = above->parent) {
+         above->type == HWLOC_OBJ_BRIDGE && above->attr->bridge.upstream_type == HWLOC_OBJ_BRIDGE_PCI;
+         above = above->parent) {
       bridges.push_back(above);
     }
     // From the top, bridges are a root port, then for each switch its upstream port and a downstream port.
@@ -65,7 +67,8 @@ class Placer {
     const std::filesystem::path folder = pci_folder(root_, address);
     const auto read = [&](const std::string& prefix) {
       const int width = parse_integer<int>(read_attribute(folder / (prefix + "_link_width"))).value_or(0);
-      return PcieLink{leading_number(read_attribute(folder / (prefix + "_link_speed"))), width > 0 && width <= 32 ? width : 0};
+      return PcieLink{leading_number(read_attribute(folder / (prefix + "_link_speed"))),
+                      width > 0 && width <= 32 ? width : 0};
     };
     if (const PcieLink current = read("current"); current.known()) slot.link = current;
     slot.capable = read("max");

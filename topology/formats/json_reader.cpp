@@ -40,10 +40,12 @@ Json parse_document(const SourceText& source) {
     return start + static_cast<std::size_t>(stream.rdbuf()->pubseekoff(0, std::ios::cur, std::ios::in));
   };
   const auto watch = [&](int depth, Json::parse_event_t event, Json& parsed) {
-    if (depth > max_nesting)
+    if (depth > max_nesting) {
       source.reject(source.line_at(offset()), text("nesting is deeper than the limit of {}", max_nesting));
-    if (++values > max_values)
+    }
+    if (++values > max_values) {
       source.reject(source.line_at(offset()), text("there are more than the limit of {} items", max_values));
+    }
     if (event == Json::parse_event_t::object_start) open_objects.push_back(offset() - 1);
     if (event == Json::parse_event_t::object_end) {
       parsed[offset_key] = open_objects.back();
@@ -99,8 +101,9 @@ class Object {
   template <typename Enum, std::size_t count>
   [[nodiscard]] Enum choice(const char* key, const std::array<std::string_view, count>& names) const {
     const auto* found = has(key) ? std::ranges::find(names, string(key)) : names.begin();
-    if (found == names.end())
+    if (found == names.end()) {
       reject(text("\"{}\" is \"{}\", but must be one of {}", key, printable(string(key)), joined(names)));
+    }
     return static_cast<Enum>(found - names.begin());
   }
 
@@ -112,8 +115,9 @@ class Object {
 
   [[nodiscard]] std::vector<std::string> strings(const char* key, std::size_t limit) const {
     std::vector<std::string> found;
-    for (const Json& item : list(key, limit, &Json::is_string))
+    for (const Json& item : list(key, limit, &Json::is_string)) {
       found.push_back(printable(item.get<std::string>(), 1 << 16));
+    }
     return found;
   }
 
@@ -210,8 +214,9 @@ void read_gpus(const Object& root, Topology& topology) {
     topology.gpus.push_back(gpu);
   }
   for (int physical = 0; physical < topology.physical_count(); ++physical) {
-    if (topology.partitions_of(physical).empty())
+    if (topology.partitions_of(physical).empty()) {
       root.reject(text("no entry of \"gpus\" is on physical GPU {}", physical));
+    }
   }
 }
 
@@ -240,8 +245,9 @@ bool looks_like_json(const SourceText& source) {
 Topology read_json(const SourceText& source) {
   const Json document = parse_document(source);
   const Object root{source, document};
-  if (!root.has("version") || !root.has("gpus"))
+  if (!root.has("version") || !root.has("gpus")) {
     root.reject(R"(this is not a Weft topology, which has "version" and "gpus")");
+  }
   if (const int version = root.integer("version", 1, max_number); version > json_version) {
     root.reject(text("the file has version {}, and this Weft reads up to {}; upgrade Weft", version, json_version));
   }

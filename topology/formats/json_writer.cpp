@@ -25,7 +25,8 @@ Json with_slot(Json object, const PciSlot& slot) {
 }  // namespace
 
 std::string to_json(const Topology& topology) {
-  Json root{{"version", json_version}, {"partial", topology.partial}, {"link_counts_known", topology.link_counts_known}};
+  Json root{
+      {"version", json_version}, {"partial", topology.partial}, {"link_counts_known", topology.link_counts_known}};
   for (const char* list : {"gpus", "physical", "xgmi", "nics", "switches", "numa"}) root[list] = Json::array();
   const std::vector<int> nics = nearest_nics(topology);
   for (int index = 0; index < topology.gpu_count(); ++index) {

@@ -17,7 +17,10 @@ constexpr int max_number = 1 << 20;
 std::size_t find_root(std::string_view content) {
   for (std::size_t at = content.find('<'); at != std::string_view::npos; at = content.find('<', at + 1)) {
     const std::string_view rest = content.substr(at);
-    if (rest.starts_with("<system") && (rest.size() == 7 || trim(rest.substr(7, 1)).empty() || rest[7] == '>' || rest[7] == '/')) return at;
+    if (rest.starts_with("<system") &&
+        (rest.size() == 7 || trim(rest.substr(7, 1)).empty() || rest[7] == '>' || rest[7] == '/')) {
+      return at;
+    }
     if (rest.starts_with("<!--")) at = content.find("-->", at);
     if (at == std::string_view::npos) break;
   }
@@ -40,7 +43,8 @@ class Reader {
     const std::string_view content = source_.content();
     constexpr std::string_view closing = "</system>";
     const std::size_t end = content.rfind(closing);
-    const auto body = content.substr(start_, end == std::string_view::npos || end < start_ ? content.size() : end + closing.size() - start_);
+    const auto body = content.substr(
+        start_, end == std::string_view::npos || end < start_ ? content.size() : end + closing.size() - start_);
     const auto result = document_.load_buffer(body.data(), body.size(), pugi::parse_default, pugi::encoding_utf8);
     if (!result) {
       source_.reject(source_.line_at(start_ + static_cast<std::size_t>(result.offset)),
@@ -48,7 +52,9 @@ class Reader {
                           end == std::string_view::npos ? "; the file seems cut short, as </system> is missing" : ""));
     }
     const pugi::xml_node root = document_.child("system");
-    if (const pugi::xml_node second = root.next_sibling("system")) reject(second, "a second <system> begins; give one machine at a time");
+    if (const pugi::xml_node second = root.next_sibling("system")) {
+      reject(second, "a second <system> begins; give one machine at a time");
+    }
     for (const pugi::xml_node cpu : root.children("cpu")) read_cpu(cpu);
     if (!root.child("cpu")) reject(root, "<system> has no <cpu>");
     add_gpus();
@@ -90,7 +96,9 @@ class Reader {
   }
 
   void count_device(pugi::xml_node node) {
-    if (++devices_ > max_pci_devices) reject(node, text("there are more than the limit of {} devices", max_pci_devices));
+    if (++devices_ > max_pci_devices) {
+      reject(node, text("there are more than the limit of {} devices", max_pci_devices));
+    }
   }
 
   void read_cpu(pugi::xml_node cpu) {
@@ -115,7 +123,9 @@ class Reader {
     }
     for (const pugi::xml_node pci : holder.children("pci")) {
       count_device(pci);
-      const PciSlot below{address(pci, "busid"), slot.numa, parent,
+      const PciSlot below{address(pci, "busid"),
+                          slot.numa,
+                          parent,
                           {leading_number(pci.attribute("link_speed").value()), integer(pci, "link_width", 0, 255, 0)}};
       const bool is_switch = !pci.child("pci").empty();
       if (is_switch) topology_.switches.push_back(below);
@@ -151,7 +161,8 @@ class Reader {
       const PciAddress own = found.slot.address.value_or(PciAddress{});
       if (!gpu_at_.emplace(own, index).second) reject(found.node, text("two GPUs have the address {}", own.str()));
       if (index > 0 && found.dev >= 0 && found.dev == gpus_[index - 1].dev) {
-        topology_.assume("Several GPUs have the same dev, as when each rank sees only its own: they keep the file's order.");
+        topology_.assume(
+            "Several GPUs have the same dev, as when each rank sees only its own: they keep the file's order.");
       }
       PhysicalGpu physical{.arch = arch_of(found.node.attribute("gcn").value()), .slot = found.slot};
       const int compute_units = physical.arch.empty() ? 0 : integer(found.node, "sm", 0, max_number, 0);
@@ -162,7 +173,8 @@ class Reader {
       if (is_new) topology_.physical.push_back(physical);
       found.physical = entry->second;
       const Model* model = find_model(physical.model);
-      const int xcds = model == nullptr || compute_units == 0 ? 0 : std::max(1, compute_units * model->xcds / model->compute_units);
+      const int xcds =
+          model == nullptr || compute_units == 0 ? 0 : std::max(1, compute_units * model->xcds / model->compute_units);
       topology_.gpus.push_back({found.physical, divisible ? own.function() : 0, compute_units, xcds});
     }
   }
@@ -182,7 +194,8 @@ class Reader {
         if (peer == gpu_at_.end()) {
           // RCCL dumps only the GPUs of a communicator, with their links to the others.
           topology_.partial = true;
-          topology_.assume(text("Links lead to {}, which the file does not describe: that GPU is left out.", target.str()));
+          topology_.assume(
+              text("Links lead to {}, which the file does not describe: that GPU is left out.", target.str()));
         } else if (const int to = gpus_[peer->second].physical; to != gpu.physical) {
           int& most = counts[{gpu.physical, to}];
           most = std::max(most, count);
@@ -190,7 +203,9 @@ class Reader {
       }
       if (gpu.node.child("nvlink")) topology_.assume("NVLink connections are left out: Weft models xGMI and PCIe.");
     }
-    for (const auto& [ends, count] : counts) topology_.xgmi.push_back(rated_link(topology_, ends.first, ends.second, count));
+    for (const auto& [ends, count] : counts) {
+      topology_.xgmi.push_back(rated_link(topology_, ends.first, ends.second, count));
+    }
     // MI210 and MI250 have the same architecture and size; only the latter has four parallel links.
     for (const XgmiLink& link : topology_.xgmi) {
       std::string& model = topology_.physical[link.from].model;

@@ -26,7 +26,9 @@ class Writer {
   std::string write() && {
     set(root_, "version", 2);
     for (const NumaNode& node : topology_.numa) set(cpu(node.id), "affinity", cpu_mask_from_list(node.cpus));
-    for (const PciSlot& slot : topology_.switches) switches_.push_back(add_pci(slot, address_or_invent(slot), "0x060400"));
+    for (const PciSlot& slot : topology_.switches) {
+      switches_.push_back(add_pci(slot, address_or_invent(slot), "0x060400"));
+    }
     for (const PhysicalGpu& gpu : topology_.physical) gpu_addresses_.push_back(address_or_invent(gpu.slot));
     for (int gpu = 0; gpu < topology_.gpu_count(); ++gpu) add_gpu(gpu);
     for (int nic = 0; nic < std::ssize(topology_.nics); ++nic) add_nic(nic);
@@ -61,7 +63,8 @@ class Writer {
 
   [[nodiscard]] PciAddress gpu_address(int index) const {
     const Gpu& gpu = topology_.gpus[index];
-    return gpu.partition == 0 ? gpu_addresses_[gpu.physical] : gpu_addresses_[gpu.physical].with_function(gpu.partition);
+    return gpu.partition == 0 ? gpu_addresses_[gpu.physical]
+                              : gpu_addresses_[gpu.physical].with_function(gpu.partition);
   }
 
   void add_gpu(int index) {

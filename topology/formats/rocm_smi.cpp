@@ -170,8 +170,9 @@ class Reader {
     }
     if (const Matrix* types = table(Kind::type)) {
       const std::string& cell = types->rows[a][b];
-      if (cell != "xgmi" && cell != "pcie" && cell != "n/a" && cell != "xxxx")
+      if (cell != "xgmi" && cell != "pcie" && cell != "n/a" && cell != "xxxx") {
         reject_cell(*types, a, b, "is neither XGMI nor PCIE");
+      }
       found.xgmi = cell == "xgmi";
     }
     if (const Matrix* rates = table(Kind::bandwidth)) {
@@ -179,8 +180,9 @@ class Reader {
       const std::size_t dash = cell.find('-');
       const auto least = parse_integer<int>(cell.substr(0, dash));
       const auto most = parse_integer<int>(cell.substr(dash + 1));
-      if (dash == std::string_view::npos || !least || !most || *least > *most)
+      if (dash == std::string_view::npos || !least || !most || *least > *most) {
         reject_cell(*rates, a, b, "is not min-max");
+      }
       if (*most > 0 && found.xgmi == false) reject_cell(*rates, a, b, "contradicts the link type, which is not XGMI");
       found.mb_per_s = {*least, *most};
     }
@@ -198,12 +200,14 @@ class Reader {
       }
       const int physical = sibling == gpu ? topology_.physical_count() - 1 : topology_.gpus[sibling].physical;
       const auto partition = static_cast<int>(topology_.partitions_of(physical).size());
-      if (partition == max_partitions)
+      if (partition == max_partitions) {
         reject_cell(*table(Kind::weight), gpu, sibling, "makes more than 8 partitions of one GPU");
+      }
       topology_.gpus.push_back({physical, partition});
     }
-    if (topology_.physical_count() < topology_.gpu_count())
+    if (topology_.physical_count() < topology_.gpu_count()) {
       assume_model("gfx942", "", "Only the MI300 family and later have partitions: gfx942 is assumed.");
+    }
   }
 
   void assume_model(const char* arch, const char* model, const char* reason) {
@@ -230,8 +234,9 @@ class Reader {
       for (int b = 0; b < topology_.gpu_count(); ++b) {
         const std::pair ends{topology_.gpus[a].physical, topology_.gpus[b].physical};
         if (ends.first == ends.second) continue;
-        if (const Pair found = pair(a, b); is_direct(found))
+        if (const Pair found = pair(a, b); is_direct(found)) {
           direct.emplace(ends, found.mb_per_s.value_or(std::pair{0, 0}));
+        }
       }
     }
     if (std::ranges::any_of(direct, [](const auto& link) { return link.second == std::pair{50'000, 200'000}; })) {

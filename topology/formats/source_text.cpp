@@ -96,11 +96,13 @@ std::string without_log_prefix(const SourceText& source) {
   const std::size_t line_start = content.rfind('\n', start) + 1;
   std::string_view prefix = start == std::string_view::npos ? "" : content.substr(line_start, start - line_start);
   prefix = prefix.substr(0, prefix.find_last_not_of(" \t") + 1);
-  if (prefix.empty() || prefix.size() > 200 || prefix.find("<!--") != std::string_view::npos)
+  if (prefix.empty() || prefix.size() > 200 || prefix.find("<!--") != std::string_view::npos) {
     return std::string{content};
+  }
   std::string out;
-  for (const std::string_view line : source.lines())
+  for (const std::string_view line : source.lines()) {
     out.append(line.substr(match_prefix(line, prefix).value_or(0))) += '\n';
+  }
   return out;
 }
 
@@ -108,8 +110,9 @@ std::string without_log_prefix(const SourceText& source) {
 
 SourceText::SourceText(std::string_view name, std::string_view bytes) : name_{name} {
   if (bytes.size() > max_bytes) reject(1, text("the file is larger than the limit of {} MiB", max_bytes >> 20));
-  if (bytes.starts_with("\x1f\x8b") || bytes.starts_with("PK\x03\x04"sv))
+  if (bytes.starts_with("\x1f\x8b") || bytes.starts_with("PK\x03\x04"sv)) {
     reject(1, "this is an archive; unpack it first");
+  }
   content_ = normalise(to_utf8(bytes));
   content_.erase(content_.find_last_not_of('\0') + 1);
   if (const std::size_t zero = content_.find('\0'); zero != std::string::npos) {

@@ -51,8 +51,9 @@ std::string to_dot(const Topology& topology) {
     add(text("nic{}", index), {nic.name, nic.gbit_per_s > 0 ? text("{:g} Gb/s", nic.gbit_per_s) : ""}, "shape=ellipse",
         nic.slot);
   }
-  for (const int numa : cpus)
+  for (const int numa : cpus) {
     out += text("  \"cpu{}\" [{}];\n", numa, label({"CPU", numa < 0 ? "" : text("NUMA {}", numa)}));
+  }
   for (const XgmiLink& link : topology.xgmi) {
     const bool two_way = topology.link(link.to, link.from) != nullptr;
     if (two_way && link.from > link.to) continue;

@@ -61,7 +61,10 @@ std::vector<int> circle_order(const Topology& topology, std::vector<int> order) 
 class Painter {
  public:
   Painter(const Topology& topology, const Overlay& overlay)
-      : topology_{topology}, overlay_{overlay}, root_{document_.append_child("svg")}, centres_(topology.physical.size()) {}
+      : topology_{topology},
+        overlay_{overlay},
+        root_{document_.append_child("svg")},
+        centres_(topology.physical.size()) {}
 
   std::string paint() && {
     add("rect", {{"width", "100%"}, {"height", "100%"}, {"fill", "white"}});
@@ -71,7 +74,8 @@ class Painter {
     for (const XgmiLink& link : topology_.xgmi) draw_link(link);
     for (const auto& [at, label] : labels_) {
       const double half = static_cast<double>(label.size()) * 3.6 + 2;
-      add("rect", {{"x", px(at.x - half)}, {"y", px(at.y - 8)}, {"width", px(2 * half)}, {"height", "15"}, {"fill", "white"}});
+      add("rect",
+          {{"x", px(at.x - half)}, {"y", px(at.y - 8)}, {"width", px(2 * half)}, {"height", "15"}, {"fill", "white"}});
       write({at.x, at.y + 4}, label, 11, "middle");
     }
     const std::vector<int> nics = nearest_nics(topology_);
@@ -82,8 +86,11 @@ class Painter {
       note(margin + 36, y, entry.label);
     }
     for (const std::string& sentence : overlay_.notes) note(margin, y += line_height, sentence);
-    set(root_, {{"xmlns", "http://www.w3.org/2000/svg"}, {"width", px(width_)}, {"height", px(y + margin)},
-                {"viewBox", text("0 0 {} {}", px(width_), px(y + margin))}, {"font-family", "Helvetica, Arial, sans-serif"}});
+    set(root_, {{"xmlns", "http://www.w3.org/2000/svg"},
+                {"width", px(width_)},
+                {"height", px(y + margin)},
+                {"viewBox", text("0 0 {} {}", px(width_), px(y + margin))},
+                {"font-family", "Helvetica, Arial, sans-serif"}});
     std::ostringstream out;
     document_.save(out, " ", pugi::format_indent, pugi::encoding_utf8);
     return out.str();
@@ -99,10 +106,13 @@ class Painter {
     return node;
   }
 
-  pugi::xml_node add(const char* element, Attributes attributes) { return set(root_.append_child(element), attributes); }
+  pugi::xml_node add(const char* element, Attributes attributes) {
+    return set(root_.append_child(element), attributes);
+  }
 
   pugi::xml_node write(Point at, const std::string& words, int size, const char* anchor) {
-    pugi::xml_node node = add("text", {{"x", px(at.x)}, {"y", px(at.y)}, {"font-size", text("{}", size)}, {"text-anchor", anchor}});
+    pugi::xml_node node =
+        add("text", {{"x", px(at.x)}, {"y", px(at.y)}, {"font-size", text("{}", size)}, {"text-anchor", anchor}});
     node.text() = words.c_str();
     return node;
   }
@@ -113,7 +123,12 @@ class Painter {
   }
 
   pugi::xml_node line(Point from, Point to, const std::string& colour) {
-    return add("line", {{"x1", px(from.x)}, {"y1", px(from.y)}, {"x2", px(to.x)}, {"y2", px(to.y)}, {"stroke", colour}, {"stroke-width", "2.2"}});
+    return add("line", {{"x1", px(from.x)},
+                        {"y1", px(from.y)},
+                        {"x2", px(to.x)},
+                        {"y2", px(to.y)},
+                        {"stroke", colour},
+                        {"stroke-width", "2.2"}});
   }
 
   /// Hives stand side by side, with GPUs outside any hive in rows below. Returns the bottom edge.
@@ -127,7 +142,8 @@ class Painter {
       const double reach = radius * (order.size() % 4 == 0 ? std::cos(step / 2) : 1);
       for (int seat = 0; seat < std::ssize(order); ++seat) {
         const double angle = (seat - 0.5) * step;
-        centres_[order[seat]] = {left + box_width / 2 + reach + radius * std::sin(angle), top + box_height / 2 + reach - radius * std::cos(angle)};
+        centres_[order[seat]] = {left + box_width / 2 + reach + radius * std::sin(angle),
+                                 top + box_height / 2 + reach - radius * std::cos(angle)};
       }
       left += 2 * reach + box_width + 2 * margin;
       bottom = std::max(bottom, top + 2 * reach + box_height + margin / 2);
@@ -135,7 +151,8 @@ class Painter {
     const std::vector<int> loose = topology_.members_of(-1);
     for (int seat = 0; seat < std::ssize(loose); ++seat) {
       if (seat % 4 == 0) bottom += box_height + margin;
-      centres_[loose[seat]] = {margin + box_width / 2 + (seat % 4) * (box_width + margin), bottom - box_height / 2 - margin / 2};
+      centres_[loose[seat]] = {margin + box_width / 2 + (seat % 4) * (box_width + margin),
+                               bottom - box_height / 2 - margin / 2};
     }
     for (const Point& centre : centres_) width_ = std::max(width_, centre.x + box_width / 2 + margin);
     return bottom;
@@ -156,16 +173,24 @@ class Painter {
     }
     // Off centre on long chords, since all diameters cross in the middle.
     const double share = length > 2 * box_width ? 0.39 : 0.5;
-    if (!style.label.empty()) labels_.emplace_back(Point{from.x + along.x * share, from.y + along.y * share}, style.label);
+    if (!style.label.empty()) {
+      labels_.emplace_back(Point{from.x + along.x * share, from.y + along.y * share}, style.label);
+    }
   }
 
   void draw_gpu(int index, int nic) {
     static constexpr std::array fills{"#e8f0fb", "#fdf0e1", "#e7f5ea", "#f3eaf8"};
     const PhysicalGpu& gpu = topology_.physical[index];
     const Point at = centres_[index];
-    add("rect", {{"x", px(at.x - box_width / 2)}, {"y", px(at.y - box_height / 2)}, {"width", px(box_width)}, {"height", px(box_height)},
-                 {"rx", "7"}, {"fill", fills[std::max(gpu.slot.numa, 0) % fills.size()]}, {"stroke", "#444"}});
-    write({at.x, at.y - 10}, "GPU " + format_ranges(topology_.partitions_of(index)), 14, "middle").append_attribute("font-weight") = "bold";
+    add("rect", {{"x", px(at.x - box_width / 2)},
+                 {"y", px(at.y - box_height / 2)},
+                 {"width", px(box_width)},
+                 {"height", px(box_height)},
+                 {"rx", "7"},
+                 {"fill", fills[std::max(gpu.slot.numa, 0) % fills.size()]},
+                 {"stroke", "#444"}});
+    write({at.x, at.y - 10}, "GPU " + format_ranges(topology_.partitions_of(index)), 14, "middle")
+        .append_attribute("font-weight") = "bold";
     const std::string mode = configured_partitions(topology_, index) > 1 ? " " + partition_mode(topology_, index) : "";
     write({at.x, at.y + 6}, printable(gpu.model.empty() ? gpu.arch : gpu.model, 14) + mode, 11, "middle");
     std::vector<std::string> near;
@@ -194,10 +219,12 @@ std::string to_svg(const Topology& topology) {
   Overlay overlay{.title = summary(topology)};
   for (auto& [kind, colour] : colours) {
     colour = palette[overlay.legend.size() % palette.size()];
-    overlay.legend.push_back({colour, text("{}: {:g} GB/s peak each way", counted(kind.first, "xGMI link"), kind.second)});
+    overlay.legend.push_back(
+        {colour, text("{}: {:g} GB/s peak each way", counted(kind.first, "xGMI link"), kind.second)});
   }
   overlay.style = [&](const XgmiLink& link) { return LinkStyle{colours.at({link.count, link.gb_per_s}), ""}; };
-  if (std::ranges::any_of(topology.xgmi, [&](const XgmiLink& link) { return topology.link(link.to, link.from) == nullptr; })) {
+  if (std::ranges::any_of(topology.xgmi,
+                          [&](const XgmiLink& link) { return topology.link(link.to, link.from) == nullptr; })) {
     overlay.notes.emplace_back("A dashed link works one way only.");
   }
   if (topology.hive_count() + topology.members_of(-1).size() > 1) {

@@ -10,7 +10,9 @@ std::string format_table(const std::vector<Row>& rows, std::size_t left_aligned)
   std::vector<std::size_t> widths;
   for (const Row& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
-    for (std::size_t column = 0; column < row.size(); ++column) widths[column] = std::max(widths[column], row[column].size());
+    for (std::size_t column = 0; column < row.size(); ++column) {
+      widths[column] = std::max(widths[column], row[column].size());
+    }
   }
   std::string out;
   for (const Row& row : rows) {
@@ -34,6 +36,8 @@ std::string format_ranges(const std::vector<int>& numbers) {
   return joined(runs, ",");
 }
 
-std::string counted(std::size_t count, const std::string& noun) { return text("{} {}{}", count, noun, count == 1 ? "" : "s"); }
+std::string counted(std::size_t count, const std::string& noun) {
+  return text("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
 
 }  // namespace weft::topology

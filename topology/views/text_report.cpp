@@ -48,7 +48,9 @@ std::string summarise_gpus(const Topology& topology) {
   }
   std::string line = joined(kinds, " and ");
   if (total < topology.physical.size()) line += text(" ({} GCDs)", topology.physical.size());
-  if (!modes.empty()) line += text(" in {} mode ({})", joined(modes, " and "), counted(topology.gpus.size(), "partition"));
+  if (!modes.empty()) {
+    line += text(" in {} mode ({})", joined(modes, " and "), counted(topology.gpus.size(), "partition"));
+  }
   return line;
 }
 
@@ -80,7 +82,9 @@ Row gpu_row(const Topology& topology, int index, int nic) {
   int links = 0;
   for (const XgmiLink& link : topology.xgmi) links += link.from == index ? link.count : 0;
   const std::string mode = partition_mode(topology, index);
-  const auto each = [&](int amount) { return amount == 0 ? "-" : parts.size() == 1 ? text("{}", amount) : text("{}x{}", parts.size(), amount); };
+  const auto each = [&](int amount) {
+    return amount == 0 ? "-" : parts.size() == 1 ? text("{}", amount) : text("{}x{}", parts.size(), amount);
+  };
   return {format_ranges(parts),
           or_dash(format_ranges(hip)),
           or_dash(gpu.model) + (gpu.apu ? " APU" : ""),
@@ -131,14 +135,18 @@ std::string summary(const Topology& topology) {
 }
 
 std::string describe_devices(const Topology& topology) {
-  std::vector<Row> gpus{{"GPU", "HIP", "model", "arch", "mode", "CUs", "XCDs", "package", "hive", "links", "NUMA", "PCI", "PCIe", "NIC"}};
+  std::vector<Row> gpus{
+      {"GPU", "HIP", "model", "arch", "mode", "CUs", "XCDs", "package", "hive", "links", "NUMA", "PCI", "PCIe", "NIC"}};
   const std::vector<int> nearest = nearest_nics(topology);
-  for (int index = 0; index < topology.physical_count(); ++index) gpus.push_back(gpu_row(topology, index, nearest[index]));
+  for (int index = 0; index < topology.physical_count(); ++index) {
+    gpus.push_back(gpu_row(topology, index, nearest[index]));
+  }
   std::vector<Row> nics{{"name", "port", "kind", "state", "Gb/s", "NUMA", "PCI", "PCIe"}};
   for (const Nic& nic : topology.nics) {
-    nics.push_back({nic.name, or_dash(nic.port > 0 ? nic.port : -1), std::string{nic_kind_names[static_cast<int>(nic.kind)]},
-                    nic.state == NicState::unknown ? "-" : std::string{nic_state_names[static_cast<int>(nic.state)]},
-                    rate_or_dash(nic.gbit_per_s), or_dash(nic.slot.numa), or_dash(nic.slot.address), pcie_of(nic.slot)});
+    nics.push_back(
+        {nic.name, or_dash(nic.port > 0 ? nic.port : -1), std::string{nic_kind_names[static_cast<int>(nic.kind)]},
+         nic.state == NicState::unknown ? "-" : std::string{nic_state_names[static_cast<int>(nic.state)]},
+         rate_or_dash(nic.gbit_per_s), or_dash(nic.slot.numa), or_dash(nic.slot.address), pcie_of(nic.slot)});
   }
   std::vector<Row> numa{{"node", "CPUs"}};
   for (const NumaNode& node : topology.numa) {
@@ -152,7 +160,9 @@ std::string describe_devices(const Topology& topology) {
 std::string describe_matrices(const Topology& topology, bool each_partition) {
   std::vector<std::vector<int>> groups;
   for (int gpu = 0; each_partition && gpu < topology.gpu_count(); ++gpu) groups.push_back({gpu});
-  for (int gpu = 0; !each_partition && gpu < topology.physical_count(); ++gpu) groups.push_back(topology.partitions_of(gpu));
+  for (int gpu = 0; !each_partition && gpu < topology.physical_count(); ++gpu) {
+    groups.push_back(topology.partitions_of(gpu));
+  }
   if (groups.empty()) return {};
   Row header{""};
   std::vector<std::vector<Reach>> reach;
@@ -170,7 +180,9 @@ std::string describe_matrices(const Topology& topology, bool each_partition) {
     return text("\n{}\n{}", title, format_table(rows, 1));
   };
   const std::array<std::string, 4> types{"-", "SAME", "XGMI", "PCIE"};
-  return (groups.size() < topology.gpus.size() ? "\nPartitions of one GPU share its links and a row; the diagonal is between two of them.\n" : "") +
+  return (groups.size() < topology.gpus.size()
+              ? "\nPartitions of one GPU share its links and a row; the diagonal is between two of them.\n"
+              : "") +
          matrix("Weight", [](const Reach& way) { return text("{}", way.weight); }) +
          matrix("Hops", [](const Reach& way) { return text("{}", way.hops); }) +
          matrix("Link type", [&](const Reach& way) { return types[static_cast<int>(way.type)]; }) +
@@ -189,7 +201,8 @@ std::string describe_route(const Topology& topology, int from, int to) {
   const std::string rate = reach.gb_per_s > 0 ? text("{:g} GB/s peak", reach.gb_per_s) : "bandwidth unknown";
   if (reach.type == LinkType::on_package) return text("{}partitions of one GPU, {}\n", head, rate);
   if (reach.type == LinkType::pcie) {
-    return text("{}PCIe, {}\n", head, rate) + describe_pcie_route(topology, topology.physical[home].slot, topology.physical[away].slot);
+    return text("{}PCIe, {}\n", head, rate) +
+           describe_pcie_route(topology, topology.physical[home].slot, topology.physical[away].slot);
   }
   std::string out = text("{}{}, {}\n", head, counted(reach.hops, "xGMI hop"), rate);
   const std::vector<int> route = xgmi_routes(topology, home)[away];
@@ -209,7 +222,8 @@ std::string describe_cuts(const Topology& topology) {
   }
   for (int hive = 0; hive < topology.hive_count(); ++hive) {
     const auto line = [&](std::string_view name, const Cut& cut) {
-      return text("  {}: {:g} GB/s each way, between GPU {} and the rest\n", name, cut.gb_per_s, gpus_on(topology, cut.side));
+      return text("  {}: {:g} GB/s each way, between GPU {} and the rest\n", name, cut.gb_per_s,
+                  gpus_on(topology, cut.side));
     };
     out += text("Hive {} (GPU {})\n", hive, gpus_on(topology, topology.members_of(hive)));
     out += line("narrowest cut", narrowest_cut(topology, hive));
@@ -221,13 +235,18 @@ std::string describe_cuts(const Topology& topology) {
 std::string describe_best(const Topology& topology, int count) {
   const Selection best = best_gpus(topology, count);
   return text("Best {}: {}\n  {:g} GB/s of direct links between them, each way{}\n", counted(count, "GPU"),
-              joined(best.gpus, ","), best.gb_per_s, best.exhaustive ? "" : " (a greedy search: there are too many sets to try all)");
+              joined(best.gpus, ","), best.gb_per_s,
+              best.exhaustive ? "" : " (a greedy search: there are too many sets to try all)");
 }
 
 std::string describe_health(const HealthReport& report) {
   std::string out;
-  for (const Finding& finding : report.faults) out += text("FAULT        {}\n             {}\n", finding.what, finding.fix);
-  for (const Finding& finding : report.warnings) out += text("warning      {}\n             {}\n", finding.what, finding.fix);
+  for (const Finding& finding : report.faults) {
+    out += text("FAULT        {}\n             {}\n", finding.what, finding.fix);
+  }
+  for (const Finding& finding : report.warnings) {
+    out += text("warning      {}\n             {}\n", finding.what, finding.fix);
+  }
   for (const std::string& check : report.passed) out += text("ok           {}\n", check);
   for (const std::string& check : report.unchecked) out += text("not checked  {}\n", check);
   return out + text("\n{}, {}\n", counted(report.faults.size(), "fault"), counted(report.warnings.size(), "warning"));

@@ -41,11 +41,11 @@ class PeerTick {
   /// Waits for a free slot and for the peer's message, as far as the tick needs them.
   [[nodiscard]] WEFT_DEVICE bool begin() const {
     const Counters counters = state_.counters[peer_];
-    const Mailbox* mailbox = mailbox_in(connection_.inbox);
+    const Mailbox* mailbox = mailbox_in(connection_.in);
     if (out_bytes_ > 0) {
       const auto has_room = [&](std::uint32_t released) { return counters.posted - released < window_slots; };
       if (!await(&mailbox->released, has_room)) return false;
-      state_.out[peer_] = slot_in(connection_.outbox, counters.posted) - sent_before_;
+      state_.out[peer_] = slot_in(connection_.out, counters.posted) - sent_before_;
     }
     if (in_bytes_ > 0) {
       const std::uint64_t* flag = &mailbox->flags[counters.released % window_slots];
@@ -55,7 +55,7 @@ class PeerTick {
       };
       if (!await(flag, is_next)) return false;
       if (seen >> 32 != launch_.signature) return report(Fault::mismatch);
-      state_.in[peer_] = slot_in(connection_.inbox, counters.released) - received_before_;
+      state_.in[peer_] = slot_in(connection_.in, counters.released) - received_before_;
     }
     return true;
   }
@@ -63,8 +63,9 @@ class PeerTick {
   /// Hands over the message that was written, and the slot that was read.
   WEFT_DEVICE void end() const {
     Counters& counters = state_.counters[peer_];
-    Mailbox* mailbox = mailbox_in(connection_.outbox);
+    Mailbox* mailbox = mailbox_in(connection_.out);
     if (out_bytes_ > 0) {
+      device::store_relaxed(&mailbox->bytes[counters.posted % window_slots], out_bytes_);
       device::store_release(&mailbox->flags[counters.posted % window_slots],
                             std::uint64_t{launch_.signature} << 32 | (counters.posted + 1));
       ++counters.posted;
@@ -74,13 +75,11 @@ class PeerTick {
   }
 
  private:
-  [[nodiscard]] WEFT_DEVICE Mailbox* mailbox_in(std::byte* window) const {
-    return reinterpret_cast<Mailbox*>(window) + lane_;
-  }
+  [[nodiscard]] WEFT_DEVICE Mailbox* mailbox_in(Window window) const { return window.mailboxes + lane_; }
 
-  [[nodiscard]] WEFT_DEVICE std::uint64_t slot_in(std::byte* window, std::uint32_t message) const {
-    return reinterpret_cast<std::uint64_t>(window) + launch_.window_lanes * sizeof(Mailbox) +
-           std::uint64_t{lane_ * window_slots + message % window_slots} * launch_.slot_bytes;
+  [[nodiscard]] WEFT_DEVICE std::uint64_t slot_in(Window window, std::uint32_t message) const {
+    return reinterpret_cast<std::uint64_t>(window.slots) +
+           std::uint64_t{lane_ * window_slots + message % window_slots} * connection_.slot_bytes;
   }
 
   [[nodiscard]] WEFT_DEVICE bool report(Fault fault) const {
@@ -98,8 +97,9 @@ class PeerTick {
       device::back_off(polls);
       if (polls % device::polls_between_checks != 0) continue;
       if (device::load_relaxed(&launch_.status->stop) != 0) return false;
-      if (device::load_acquire(connection_.gone) != 0 && !ready(device::load_relaxed(flag)))
+      if (device::load_acquire(connection_.gone) != 0 && !ready(device::load_relaxed(flag))) {
         return report(Fault::departure);
+      }
     }
     static_cast<void>(device::load_acquire(flag));
     return true;

@@ -19,11 +19,11 @@ inline constexpr const char* kernel_name = "weft_run_schedule";
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's members are not for device code in every toolchain
 
-/// The head of one lane's window, which the peer writes and the owner polls. The lanes' mailboxes come first in a
-/// window, then their slots.
+/// One lane's flags, which the peer writes and the owner polls.
 struct alignas(128) Mailbox {
   std::uint64_t flags[window_slots];  ///< signature << 32 | the number, from 1, of the message in that slot
   std::uint32_t released;             ///< how many of the owner's messages the peer has finished with
+  std::uint32_t bytes[window_slots];  ///< the length of each message, for the network proxy
 };
 
 /// One lane's counts for one peer. They live on the GPU, so that a launch does not depend on those before it.
@@ -33,13 +33,20 @@ struct Counters {
   std::uint64_t bytes_sent;
 };
 
+/// One direction between two ranks: a mailbox and `window_slots` slots for each lane.
+struct Window {
+  Mailbox* mailboxes;
+  std::byte* slots;
+};
+
 /// How a kernel reaches one peer.
 struct Connection {
-  std::byte* inbox;           ///< the window that the peer writes
-  std::byte* outbox;          ///< the window that this rank writes
+  Window in;                  ///< which the peer writes
+  Window out;                 ///< which this rank writes
   Counters* counters;         ///< for each lane
   const std::uint32_t* gone;  ///< the host sets this when the peer has left
   std::int32_t rank;
+  std::uint32_t slot_bytes;
 };
 
 enum class Fault : std::uint32_t { none, mismatch, departure };
@@ -71,8 +78,7 @@ struct Launch {
   std::byte* output;
   std::uint32_t* next_lane;  ///< 0 between launches
   Status* status;
-  std::uint32_t window_lanes;
-  std::uint32_t slot_bytes;
+
   std::uint32_t signature;
   std::uint32_t ranks;
   DataType type;

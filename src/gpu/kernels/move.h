@@ -135,8 +135,9 @@ WEFT_DEVICE inline void move_tile(const Operands& operands, std::uint32_t begin,
     return;
   }
   const std::uint32_t packed_end = end / pack_bytes * pack_bytes;
-  for (std::uint32_t at = begin + thread * pack_bytes; at < packed_end; at += sweep_bytes)
+  for (std::uint32_t at = begin + thread * pack_bytes; at < packed_end; at += sweep_bytes) {
     Mover::template move<device::Pack, 1>(operands, at);
+  }
   const auto at = static_cast<std::uint32_t>(packed_end + thread * sizeof(Element));
   if (at < end) Mover::template move<Element, 1>(operands, at);
 }

@@ -27,8 +27,9 @@ Schedule within_a_host(const Problem& problem, Rank rank) {
 }
 
 Schedule between_hosts(const Problem& problem, Rank rank) {
-  if (!problem.is(Collective::all_reduce))
+  if (!problem.is(Collective::all_reduce)) {
     return along_trees(problem, rank, Hierarchy{problem, rank, Effort::shallow, binomial}.family());
+  }
   const Hierarchy levels{problem, rank, Effort::shallow, binary};
   const int trees = 2 * problem.graph.most_seats();
   ScheduleBuilder plan{rank, trees * levels.rail_grains()};

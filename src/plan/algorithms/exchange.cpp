@@ -44,8 +44,9 @@ class Exchange {
     if (!found.empty()) return found;
     const Forest& trees = forest(fabric, from);
     std::map<std::vector<int>, std::uint32_t> pooled;
-    for (const SeatTree& tree : trees.trees)
+    for (const SeatTree& tree : trees.trees) {
       pooled[tree.path_to(to)] += stretched(tree.slice, trees.grains, grains_).grains;
+    }
     std::uint32_t first = 0;
     for (const auto& [seats, grains] : pooled) {
       found.push_back({seats, {first, grains}});

@@ -72,8 +72,9 @@ void Hierarchy::for_each_tree(int rail, int origin, std::uint32_t first_grain, c
       // All other hosts hang below the gateway, and so below the child that leads to it.
       const std::vector<int> way_out = run.top->path_to(gateway_seat(host));
       for (Place::Child& child : place.children) {
-        if (std::ranges::count(way_out, graph.seat_of(child.rank)) > 0)
+        if (std::ranges::count(way_out, graph.seat_of(child.rank)) > 0) {
           child.terms += graph.size() - graph.fabric_of(host).seats();
+        }
       }
     } else {
       place.depth += depth_of_exit + node.depth;
@@ -97,8 +98,9 @@ TreeFamily Hierarchy::family() const {
   }
   const auto rails = static_cast<int>(runs_.size());
   return {rail_grains_ * rails, [this, &graph, rails](Rank root, const TreeVisitor& visit) {
-            for (int rail = 0; rail < rails; ++rail)
+            for (int rail = 0; rail < rails; ++rail) {
               for_each_tree(rail, graph.host_of(root), rail * rail_grains_, visit);
+            }
           }};
 }
 

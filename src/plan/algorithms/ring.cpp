@@ -18,8 +18,9 @@ std::string_view obstacle(const Problem& problem) {
 }
 
 Schedule build(const Problem& problem, Rank rank) {
-  if (!problem.on_one_host())
+  if (!problem.on_one_host()) {
     return along_trees(problem, rank, Hierarchy{problem, rank, Effort::packed, chain}.family());
+  }
   std::vector<std::pair<std::vector<Rank>, Slice>> rings;
   std::uint32_t grains = 0;
   for (const Ring& ring : problem.forests.rings(problem.graph.fabric_of(0))) {

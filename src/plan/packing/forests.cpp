@@ -66,8 +66,9 @@ std::vector<int> SeatTree::path_to(int seat) const {
 const Packing* Forests::packing(const Fabric& fabric, Demand demand) {
   const auto [entry, is_new] = packings_.try_emplace({&fabric, demand});
   // On a uniform mesh, stars already fill every link unless only one rank sends.
-  if (is_new && (demand.kind == Demand::Kind::from_one || !fabric.is_uniform_mesh()))
+  if (is_new && (demand.kind == Demand::Kind::from_one || !fabric.is_uniform_mesh())) {
     entry->second = pack_trees(fabric, demand, max_grains_);
+  }
   std::optional<Packing>& found = entry->second;
   return found ? &*found : nullptr;
 }
@@ -98,8 +99,9 @@ const Forest& Forests::get(const Fabric& fabric, Effort effort, Demand::Kind kin
       for (const int seat : fabric.seats_at(fullest)) add(tree.parents, seat, tree.grains);
     }
   } else {
-    for (const Packing::Tree& tree : packed->groups[kind == Demand::Kind::from_one ? 0 : root_site])
+    for (const Packing::Tree& tree : packed->groups[kind == Demand::Kind::from_one ? 0 : root_site]) {
       add(tree.parents, root, tree.grains);
+    }
   }
   return forest;
 }

@@ -63,8 +63,9 @@ bool LinearProgram::pivot(int entering, double improvement) {
   std::vector<double> direction(rows_);
   std::size_t leaving = rows_;
   for (std::size_t row = 0; row < rows_; ++row) {
-    for (const auto& [index, amount] : columns_[entering].entries)
+    for (const auto& [index, amount] : columns_[entering].entries) {
       direction[row] += inverse_[row * rows_ + index] * amount;
+    }
     if (direction[row] < least_pivot) continue;
     if (leaving == rows_ || values_[row] * direction[leaving] < values_[leaving] * direction[row]) leaving = row;
   }

@@ -147,8 +147,9 @@ class Packer {
     std::vector<Parents> trees;
     for (const double depth_cost : {1e-7 * mean_cost, 0.05 * mean_cost, 0.4 * mean_cost}) {
       if (demand_.kind == Demand::Kind::up_and_down) {
-        for (int start = 0; start < sites; ++start)
+        for (int start = 0; start < sites; ++start) {
           trees.push_back(centred(grow_tree(sites, arcs_, start, 0, depth_cost)));
+        }
       } else {
         trees.push_back(grow_tree(sites, arcs_, root, demand_.kind == Demand::Kind::exchange ? 1 : 0, depth_cost));
       }

@@ -1,0 +1,58 @@
+#include "comm/networks.h"
+
+#include <cstdlib>
+
+#include "topology/discovery/sysfs.h"
+
+namespace weft::comm {
+namespace {
+
+using Rdma = transport::NetworkOptions::Rdma;
+
+Rdma rdma_policy(const Settings& settings) {
+  if (settings.transport == Settings::Transport::verbs) {
+    if (settings.rdma_disabled) {
+      fail(ErrorCode::invalid_argument, "WEFT_TRANSPORT=verbs contradicts NCCL_IB_DISABLE=1. Unset one of them.");
+    }
+    return Rdma::required;
+  }
+  return settings.transport == Settings::Transport::tcp || settings.rdma_disabled ? Rdma::never : Rdma::where_possible;
+}
+
+std::string why_no_rdma(const Settings& settings) {
+  if (settings.transport == Settings::Transport::tcp) return "WEFT_TRANSPORT=tcp";
+  if (settings.rdma_disabled) return "NCCL_IB_DISABLE=1";
+  std::string why = transport::Verbs::load() == nullptr ? "libibverbs is not installed"
+                                                        : "the ranks have no working RDMA rail in common";
+  if (!topology::list_folder("/sys/class/cxi").empty()) {
+    why += "; the Slingshot NICs have no verbs interface, and go unused";
+  }
+  const char* plugin = std::getenv("NCCL_NET_PLUGIN");
+  if (plugin != nullptr && *plugin != '\0' && std::string_view{plugin} != "none") {
+    why += text("; Weft does not load the network plug-in '{}'", printable(plugin));
+  }
+  return why;
+}
+
+}  // namespace
+
+JoinedNetwork join_network(Bootstrap& bootstrap, const Settings& settings, transport::Health& health,
+                           const GpuGraph* gpu) {
+  JoinedNetwork joined;
+  const Strings cards = bootstrap.all_gather([&] {
+    const transport::NetworkOptions options{rdma_policy(settings), settings.verbs,
+                                            gpu != nullptr ? gpu->nearest_nic : "", settings.tcp_streams,
+                                            gpu != nullptr && settings.strict};
+    joined.network = std::make_unique<transport::Network>(health, own_address(settings), bootstrap.secret(), options);
+    return transport::to_bytes(joined.network->card());
+  });
+  for (const std::string& card : cards) joined.cards.push_back(transport::from_bytes<transport::Card>(card));
+  return joined;
+}
+
+gpu::Proxy::Options proxy_options(const Settings& settings, const GpuGraph& gpu) {
+  return {gpu.arch == "gfx908" ? "GPUDirect on gfx908 needs a flush that Weft does not do" : "", why_no_rdma(settings),
+          settings.strict};
+}
+
+}  // namespace weft::comm

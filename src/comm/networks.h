@@ -1,0 +1,22 @@
+#pragma once
+
+#include "comm/graphs.h"
+#include "gpu/proxy.h"
+#include "transport/net/network.h"
+
+namespace weft::comm {
+
+/// A rank's network, not yet started, and every rank's card.
+struct JoinedNetwork {
+  std::unique_ptr<transport::Network> network;
+  std::vector<transport::Card> cards;
+};
+
+/// The CPU and the GPU have a network each, since different threads drive them. `gpu` is null for the CPU's.
+JoinedNetwork join_network(Bootstrap& bootstrap, const Settings& settings, transport::Health& health,
+                           const GpuGraph* gpu);
+
+/// The reasons that the proxy gives if it has to take a slow path.
+gpu::Proxy::Options proxy_options(const Settings& settings, const GpuGraph& gpu);
+
+}  // namespace weft::comm

@@ -1,0 +1,190 @@
+#include "gpu/proxy.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+#include <utility>
+
+#include "diag/log.h"
+#include "gpu/windows.h"
+#include "os/thread.h"
+
+namespace weft::gpu {
+namespace {
+
+using namespace std::chrono_literals;
+using transport::Clock;
+
+/// With the windows within a host, this keeps a communicator under 256 MiB of GPU memory.
+constexpr std::size_t gpu_bytes_for_the_network = 120 << 20;
+
+template <typename T>
+T acquire(T& word) {
+  return std::atomic_ref{word}.load(std::memory_order_acquire);
+}
+
+template <typename T>
+void release(T& word, T value) {
+  std::atomic_ref{word}.store(value, std::memory_order_release);
+}
+
+}  // namespace
+
+Proxy::Proxy(const hip::Runtime& runtime, int device, const plan::Engine& engine,
+             std::unique_ptr<transport::Network> network, std::vector<transport::Card> cards, transport::Health& health,
+             Options options)
+    : runtime_{runtime},
+      device_{device},
+      engine_{engine},
+      health_{health},
+      options_{std::move(options)},
+      stream_{hip::create_stream(runtime)},
+      gpu_bytes_left_{gpu_bytes_for_the_network},
+      network_{std::move(network)} {
+  if (options_.why_no_gpudirect.empty() && network_->card().usable_rails != 0) {
+    const std::string refusal = network_->why_not_registrable(allocate(4096, true).region);
+    if (!refusal.empty()) {
+      options_.why_no_gpudirect = text(
+          "GPUDirect does not work ({}) Load the peer-memory driver or enable dma-buf; `topo_dump --check` says more",
+          refusal);
+    }
+  }
+  network_->start(std::move(cards), [this] { carry_all(); });
+  thread_ = os::start_thread("weft-proxy", [this] { run(); });
+}
+
+Proxy::~Proxy() {
+  network_->close();
+  thread_.join();
+}
+
+Proxy::Slots Proxy::allocate(std::size_t bytes, bool on_gpu) const {
+  Slots slots{on_gpu ? allocate_coherent(runtime_, bytes) : hip::allocate_pinned(runtime_, bytes)};
+  slots.region = {slots.memory.get(), bytes};
+  if (on_gpu) slots.dmabuf = hip::export_dmabuf(slots.region.data, bytes, slots.region.dmabuf_offset);
+  slots.region.dmabuf = slots.dmabuf.get();
+  return slots;
+}
+
+void Proxy::report_slow_path(const std::string& what) {
+  if (options_.strict) {
+    health_.report({ErrorCode::invalid_usage,
+                    text("on {}, {}. WEFT_STRICT makes that an error.", health_.name_of(health_.rank()), what)});
+    health_.throw_if_failed();
+  }
+  static std::mutex mutex;
+  static std::set<std::string> said;
+  const std::scoped_lock lock{mutex};
+  if (said.insert(what).second) log(LogLevel::warning, text("on {}, {}.", health_.name_of(health_.rank()), what));
+}
+
+std::pair<Window, Window> Proxy::windows_for(int rank, std::uint32_t& gone) {
+  // Only this thread adds peers, so it may look without the lock.
+  auto peer = std::ranges::find(peers_, rank, &Peer::rank);
+  if (peer == peers_.end()) {
+    const std::size_t bytes = std::size_t{engine_.lanes} * window_slots * engine_.network_slot_bytes;
+    std::string detour;
+    if (!network_->has_rail_to(rank)) {
+      detour = "GPU data goes between hosts over TCP, because " + options_.why_no_rdma;
+    } else if (!options_.why_no_gpudirect.empty() || 2 * bytes > gpu_bytes_left_) {
+      detour = "GPU data for the network is staged in host memory, because " +
+               (options_.why_no_gpudirect.empty() ? "there are more peers than fit the GPU's windows"
+                                                  : options_.why_no_gpudirect);
+    }
+    const bool on_gpu = detour.empty();
+    if (!on_gpu) report_slow_path(detour);
+    gpu_bytes_left_ -= on_gpu ? 2 * bytes : 0;
+
+    Peer made{rank, hip::allocate_pinned(runtime_, 2 * sizeof(Mailbox) * engine_.lanes), allocate(bytes, on_gpu),
+              allocate(bytes, on_gpu), &gone};
+    std::memset(made.mailboxes.get(), 0, 2 * sizeof(Mailbox) * engine_.lanes);
+    made.announced.resize(engine_.lanes);
+    transport::Windows windows{made.out.region, made.in.region, engine_.lanes, window_slots,
+                               engine_.network_slot_bytes};
+    if (on_gpu) {
+      windows.gpu_copy = [this](void* to, const void* from, std::size_t count) {
+        hip::copy(runtime_, to, from, count, stream_.get());
+      };
+    }
+    const std::scoped_lock lock{network_->mutex()};
+    made.connection = &network_->open(rank, std::move(windows));
+    peer = peers_.insert(peers_.end(), std::move(made));
+  }
+  health_.throw_if_failed();
+  auto* mailboxes = reinterpret_cast<Mailbox*>(peer->mailboxes.get());
+  return {{mailboxes, peer->in.region.data}, {mailboxes + engine_.lanes, peer->out.region.data}};
+}
+
+void Proxy::wake() {
+  {
+    const std::scoped_lock lock{mutex_};
+    has_work_ = true;
+  }
+  woken_.notify_one();
+}
+
+/// The flags are released and acquired just as a kernel on another GPU would.
+bool Proxy::carry(Peer& peer, std::uint32_t lane) const {
+  transport::Connection& connection = *peer.connection;
+  Mailbox& inbox = reinterpret_cast<Mailbox*>(peer.mailboxes.get())[lane];
+  Mailbox& outbox = (&inbox)[engine_.lanes];
+  bool moved = false;
+  for (const std::uint32_t released = acquire(outbox.released); connection.released(lane) != released; moved = true) {
+    connection.release(lane);
+  }
+  while (true) {
+    const std::uint32_t next = connection.posted(lane);
+    const std::uint64_t flag = acquire(outbox.flags[next % window_slots]);
+    if (static_cast<std::uint32_t>(flag) != next + 1) break;
+    connection.post(lane, outbox.bytes[next % window_slots], static_cast<std::uint32_t>(flag >> 32));
+    moved = true;
+  }
+  for (std::uint32_t& next = peer.announced[lane]; const auto signature = connection.arrived(lane, next);
+       ++next, moved = true) {
+    release(inbox.flags[next % window_slots], std::uint64_t{*signature} << 32 | (next + 1));
+  }
+  if (acquire(inbox.released) != connection.released_by_peer(lane)) {
+    release(inbox.released, connection.released_by_peer(lane));
+    moved = true;
+  }
+  return moved;
+}
+
+/// Needs the network's mutex.
+bool Proxy::carry_all() noexcept {
+  bool moved = false;
+  try {
+    for (auto peer = peers_.begin(); peer != peers_.end() && !health_.failed(); ++peer) {
+      for (std::uint32_t lane = 0; lane < engine_.lanes; ++lane) moved = carry(*peer, lane) || moved;
+      network_->write(*peer->connection);
+      if (peer->connection->peer_is_gone()) release(*peer->gone, 1U);
+    }
+  } catch (const Error& error) {
+    health_.report(error);
+  }
+  return moved;
+}
+
+void Proxy::run() {
+  network_->move_near_nic();
+  runtime_.set_device(device_);
+  for (Clock::time_point last_work = Clock::now(); !network_->is_closing();) {
+    std::unique_lock network_lock{network_->mutex()};
+    bool moved = network_->progress(nullptr);
+    moved = carry_all() || moved;
+    network_lock.unlock();
+    // A kernel cannot wake this thread, so it polls, and does so less often the longer nothing happens.
+    const Clock::time_point now = Clock::now();
+    if (moved) {
+      last_work = now;
+    } else if (now - last_work < 1ms) {
+      std::this_thread::yield();
+    } else {
+      std::unique_lock lock{mutex_};
+      woken_.wait_for(lock, std::min<Clock::duration>((now - last_work) / 50, 1ms), [&] { return has_work_; });
+      if (std::exchange(has_work_, false)) last_work = Clock::now();
+    }
+  }
+}
+
+}  // namespace weft::gpu

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <condition_variable>
+#include <list>
+
+#include "gpu/kernels/launch.h"
+#include "hip/runtime.h"
+#include "os/descriptor.h"
+#include "plan/engine.h"
+#include "transport/net/network.h"
+
+namespace weft::gpu {
+
+/// Stands in for peers on other hosts. A kernel uses their windows as it would a neighbour's, and this thread carries
+/// messages and flags between those windows and the network.
+///
+/// The flags are in pinned host memory. The slots are on the GPU where the NIC can reach it, and pinned otherwise.
+class Proxy {
+ public:
+  struct Options {
+    std::string why_no_gpudirect;  ///< if not empty, it is not even tried
+    std::string why_no_rdma;
+    bool strict = false;  ///< a slow path is an error, not a warning
+  };
+
+  /// The device must be current.
+  Proxy(const hip::Runtime& runtime, int device, const plan::Engine& engine,
+        std::unique_ptr<transport::Network> network, std::vector<transport::Card> cards, transport::Health& health,
+        Options options);
+  Proxy(const Proxy&) = delete;
+  Proxy& operator=(const Proxy&) = delete;
+  /// Passes on what finished kernels have left, and closes the network.
+  ~Proxy();
+
+  /// The windows for a peer, made and connected the first time. The device must be current. `gone` is set when it
+  /// leaves.
+  std::pair<Window, Window> windows_for(int rank, std::uint32_t& gone);
+
+  /// Says that a kernel is on its way.
+  void wake();
+
+ private:
+  /// Slots, and a descriptor for them if they are on the GPU and can have one.
+  struct Slots {
+    hip::Memory memory;
+    os::Descriptor dmabuf;
+    transport::Region region;
+  };
+  struct Peer {
+    int rank;
+    hip::Memory mailboxes;  ///< the kernel's inbox for each lane, then its outbox
+    Slots in;
+    Slots out;
+    std::uint32_t* gone;
+    transport::Connection* connection = nullptr;
+    std::vector<std::uint32_t> announced;  ///< for each lane, the incoming messages that the kernel has been told of
+  };
+
+  [[nodiscard]] Slots allocate(std::size_t bytes, bool on_gpu) const;
+  void report_slow_path(const std::string& what);
+  void run();
+  bool carry_all() noexcept;
+  bool carry(Peer& peer, std::uint32_t lane) const;
+
+  const hip::Runtime& runtime_;
+  int device_;
+  plan::Engine engine_;
+
+  transport::Health& health_;
+  Options options_;
+  hip::Owned<hip::OpaqueStream> stream_;
+  std::size_t gpu_bytes_left_;
+  std::list<Peer> peers_;                        ///< guarded by the network's mutex
+  std::unique_ptr<transport::Network> network_;  ///< after the peers, so that it stops before their windows go
+
+  std::mutex mutex_;
+  std::condition_variable woken_;
+  bool has_work_ = false;
+
+  std::thread thread_;
+};
+
+}  // namespace weft::gpu

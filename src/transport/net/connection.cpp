@@ -1,0 +1,354 @@
+#include "transport/net/connection.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+#include <utility>
+
+namespace weft::transport {
+namespace {
+
+constexpr std::uint32_t max_fragments = 32;
+constexpr std::size_t max_paths = 16;
+/// Smaller fragments would cost more in requests or system calls than another path gains.
+constexpr std::uint32_t least_rdma_fragment = 8 << 10;
+constexpr std::uint32_t least_tcp_fragment = 128 << 10;
+constexpr std::uint32_t knock_purpose = UINT32_MAX;
+constexpr std::chrono::milliseconds knock_after{100};
+
+}  // namespace
+
+Connection::Connection(NetworkContext& context, int peer)
+    : context_{context}, peer_{peer}, streams_(context.options.streams) {}
+
+void Connection::open(Windows windows) {
+  windows_ = std::move(windows);
+  queues_.resize(windows_.queues);
+  outgoing_.resize(std::size_t{windows_.queues} * windows_.slots);
+  incoming_.resize(outgoing_.size());
+  opened_at_ = Clock::now();
+  choose_rails();
+  const int rank = context_.health.rank();
+  for (std::uint32_t stream = 0; rank < peer_ && stream < streams_.size(); ++stream) {
+    streams_[stream].dial(context_.cards[peer_].address, context_.health.name_of(peer_),
+                          {.secret = context_.secret, .rank = rank, .purpose = stream});
+  }
+  tend(opened_at_);
+}
+
+/// Rails of different numbers often cannot reach each other, so both ends use the same. They agree on which from their
+/// cards.
+void Connection::choose_rails() {
+  const Card& lower = context_.cards[std::min(context_.health.rank(), peer_)];
+  const Card& higher = context_.cards[std::max(context_.health.rank(), peer_)];
+  const std::uint32_t usable = lower.usable_rails & higher.usable_rails;
+  std::uint32_t chosen = 0;
+  for (const std::uint32_t near : {lower.near_rails & higher.near_rails, lower.near_rails, higher.near_rails, usable}) {
+    if (chosen == 0) chosen = near & usable;
+  }
+  const auto add = [&](int rail, bool standby) {
+    links_.push_back(std::make_unique<RailLink>(context_, rail, standby, peer_, windows_, streams_.front(),
+                                                static_cast<RailLink::Owner&>(*this)));
+  };
+  for (std::uint32_t left = chosen; left != 0 && links_.size() < max_paths; left &= left - 1) {
+    add(std::countr_zero(left), false);
+  }
+  if (const std::uint32_t others = usable & ~chosen; links_.size() == 1 && others != 0) {
+    const int own = links_[0]->rail();
+    add((own + std::countr_zero(std::rotr(others, own))) % 32, true);
+  }
+  starting_ = true;
+  check_paths();
+}
+
+void Connection::adopt(Listener::Arrival arrival) {
+  const std::uint32_t purpose = arrival.hello.purpose;
+  TcpStream* stream = purpose == knock_purpose ? &knock_ : purpose < streams_.size() ? &streams_[purpose] : nullptr;
+  arrival.socket.rename(context_.health.name_of(peer_));
+  if (stream != nullptr && !stream->has_socket() && !stream->has_ended()) stream->adopt(std::move(arrival.socket));
+}
+
+const std::vector<RailLink*>& Connection::live_links() {
+  live_.clear();
+  for (const auto& link : links_) {
+    if (link->is_live() && (!link->is_standby() || live_.empty())) live_.push_back(link.get());
+  }
+  return live_;
+}
+
+/// Lets messages go once every rail has had its first try.
+void Connection::check_paths() {
+  if (!starting_ || std::ranges::any_of(links_, &RailLink::is_starting)) return;
+  starting_ = false;
+  if (live_links().empty() && context_.options.rdma == NetworkOptions::Rdma::required) {
+    fail(ErrorCode::remote,
+         "{} cannot reach {} over RDMA: {}. Check the rails with `rdma link`, and NCCL_IB_HCA and NCCL_IB_GID_INDEX; "
+         "or unset WEFT_TRANSPORT to allow TCP.",
+         context_.health.name_of(context_.health.rank()), context_.health.name_of(peer_),
+         links_.empty() ? "they have no rail in common" : links_[0]->last_failure());
+  }
+  for (const Posting& posting : std::exchange(waiting_, {})) dispatch(posting);
+}
+
+bool Connection::can_borrow(Loan loan) const {
+  return links_.empty() || context_.user_buffer_of(loan.data, loan.bytes) != nullptr;
+}
+
+void Connection::post(std::uint32_t queue, std::uint32_t bytes, std::uint32_t signature, Loan loan) {
+  const Posting posting{queue, queues_[queue].posted++, bytes, signature, loan};
+  if (starting_) {
+    waiting_.push_back(posting);
+  } else {
+    dispatch(posting);
+  }
+}
+
+void Connection::dispatch(const Posting& posting) {
+  const bool rdma = !live_links().empty();
+  const auto paths = static_cast<std::uint32_t>(rdma ? live_.size() : streams_.size());
+  const std::uint32_t shares = std::clamp(posting.bytes / (rdma ? least_rdma_fragment : least_tcp_fragment), 1U, paths);
+  const std::uint32_t share = (posting.bytes + shares - 1) / shares;
+  const std::byte* slot = windows_.out.data + windows_.offset_of(posting.queue, posting.sequence);
+  std::vector<Fragment>& fragments = outgoing_[windows_.slot_of(posting.queue, posting.sequence)];
+  fragments.clear();
+  for (std::uint32_t offset = 0; offset < posting.bytes; offset += fragments.back().frame.bytes) {
+    const bool borrowed = offset < posting.loan.bytes;
+    const std::uint32_t end = std::min((offset / share + 1) * share, borrowed ? posting.loan.bytes : posting.bytes);
+    fragments.push_back({{.kind = Frame::Kind::data,
+                          .fragment = static_cast<std::uint8_t>(fragments.size()),
+                          .queue = posting.queue,
+                          .sequence = posting.sequence,
+                          .offset = offset,
+                          .bytes = end - offset,
+                          .signature = posting.signature},
+                         (borrowed ? posting.loan.data : slot) + offset,
+                         borrowed});
+  }
+  // Over TCP every message starts on the first stream, so that the others need only be read when one is incomplete.
+  const std::size_t first_path = rdma ? next_path_++ : 0;
+  for (Fragment& fragment : fragments) {
+    fragment.frame.fragments = static_cast<std::uint8_t>(fragments.size());
+    transmit(fragment, first_path + fragment.frame.offset / share);
+  }
+}
+
+/// `live_` must be up to date.
+void Connection::transmit(Fragment& fragment, std::size_t path) {
+  Queue& queue = queues_[fragment.frame.queue];
+  fragment.frame.released = queue.reported = queue.released;
+  if (!live_.empty()) {
+    RailLink& link = *live_[path % live_.size()];
+    fragment.rail = link.rail();
+    link.send(fragment.frame, fragment.data, fragment.borrowed);
+    return;
+  }
+  if (context_.options.tcp_is_an_error) {
+    fail(ErrorCode::invalid_usage,
+         "no rail works between {} and {}, and WEFT_STRICT forbids sending GPU data over TCP.",
+         context_.health.name_of(context_.health.rank()), context_.health.name_of(peer_));
+  }
+  fragment.rail = -1;
+  TcpStream& stream = streams_[path % streams_.size()];
+  if (windows_.gpu_copy) {
+    std::string copy(fragment.frame.bytes, '\0');
+    windows_.gpu_copy(copy.data(), fragment.data, copy.size());
+    stream.send_copy(fragment.frame, std::move(copy));
+  } else {
+    stream.send(fragment.frame, fragment.data);
+  }
+}
+
+void Connection::send_receipt(std::uint32_t queue) {
+  const Frame receipt{
+      .kind = Frame::Kind::receipt, .queue = queue, .released = queues_[queue].reported = queues_[queue].released};
+  if (live_links().empty()) {
+    streams_.front().send(receipt, nullptr);
+  } else {
+    live_.front()->send(receipt, nullptr, false);
+  }
+}
+
+std::optional<std::uint32_t> Connection::arrived(std::uint32_t queue, std::uint32_t sequence) const {
+  const Incoming& message = incoming_[windows_.slot_of(queue, sequence)];
+  const bool whole = message.present != 0 && std::cmp_equal(std::popcount(message.present), message.fragments);
+  return whole && sequence - queues_[queue].released < windows_.slots ? std::optional{message.signature} : std::nullopt;
+}
+
+/// Receipts usually ride on data. One goes by itself only when half of the window is owed.
+void Connection::release(std::uint32_t queue) {
+  Queue& state = queues_[queue];
+  incoming_[windows_.slot_of(queue, state.released++)] = {};
+  if (2 * (state.released - state.reported) >= windows_.slots) send_receipt(queue);
+}
+
+void Connection::check_fragment(const Frame& frame) const {
+  if (frame.queue >= windows_.queues || frame.sequence - queues_[frame.queue].released >= windows_.slots ||
+      frame.offset > windows_.slot_bytes || frame.bytes > windows_.slot_bytes - frame.offset ||
+      frame.fragment >= frame.fragments || frame.fragments > max_fragments ||
+      (incoming_[windows_.slot_of(frame.queue, frame.sequence)].present >> frame.fragment & 1) != 0) {
+    fail(ErrorCode::remote, "{} sent a fragment twice, or one that is outside its window.",
+         context_.health.name_of(peer_));
+  }
+}
+
+std::byte* Connection::place(const Frame& frame) {
+  if (frame.kind != Frame::Kind::data) return nullptr;
+  check_fragment(frame);
+  return windows_.gpu_copy ? nullptr
+                           : windows_.in.data + windows_.offset_of(frame.queue, frame.sequence) + frame.offset;
+}
+
+void Connection::deliver(const Frame& frame, const std::byte* copy) {
+  if (frame.kind == Frame::Kind::data) {
+    check_fragment(frame);
+    if (copy != nullptr) {
+      windows_.gpu_copy(windows_.in.data + windows_.offset_of(frame.queue, frame.sequence) + frame.offset, copy,
+                        frame.bytes);
+    }
+    Incoming& message = incoming_[windows_.slot_of(frame.queue, frame.sequence)];
+    incomplete_ += message.present == 0 ? 1 : 0;
+    message = {message.present | 1U << frame.fragment, frame.fragments, frame.signature};
+    incomplete_ -= std::cmp_equal(std::popcount(message.present), message.fragments) ? 1 : 0;
+  }
+  if (frame.kind == Frame::Kind::data || frame.kind == Frame::Kind::receipt) {
+    // Paths overtake each other, so a receipt may be old. One for no queue is a probe.
+    Queue* queue = frame.queue < queues_.size() ? &queues_[frame.queue] : nullptr;
+    if (queue != nullptr && frame.released - queue->released_by_peer <= queue->posted - queue->released_by_peer) {
+      queue->released_by_peer = frame.released;
+    }
+    return;
+  }
+  const std::string_view payload{reinterpret_cast<const char*>(copy), frame.bytes};
+  if (frame.kind == Frame::Kind::failure) {
+    throw Error{frame.signature == static_cast<std::uint32_t>(ErrorCode::invalid_usage) ? ErrorCode::invalid_usage
+                                                                                        : ErrorCode::remote,
+                printable(payload, 1024)};
+  }
+  const auto link = std::ranges::find(links_, frame.rail, &RailLink::rail);
+  if (frame.kind > Frame::Kind::failure || link == links_.end()) {
+    fail(ErrorCode::remote, "{} sent a broken frame.", context_.health.name_of(peer_));
+  }
+  (*link)->handle(frame, payload);
+  if (frame.kind == Frame::Kind::fence) resend_after_fence(frame.rail, payload);
+}
+
+/// For each queue, how many messages are released, then the fragments that are here of each of the next.
+std::string Connection::arrivals() const {
+  std::string words;
+  for (std::uint32_t queue = 0; queue < windows_.queues; ++queue) {
+    words += to_bytes(queues_[queue].released);
+    for (std::uint32_t i = 0; i < windows_.slots; ++i) {
+      words += to_bytes(incoming_[windows_.slot_of(queue, queues_[queue].released + i)].present);
+    }
+  }
+  return words;
+}
+
+void Connection::resend_after_fence(int rail, std::string_view arrivals) {
+  const auto word = [&](std::uint32_t queue, std::uint32_t i) {
+    const std::size_t at = (std::size_t{queue} * (windows_.slots + 1) + i) * sizeof(std::uint32_t);
+    return from_bytes<std::uint32_t>(arrivals.substr(std::min(at, arrivals.size()), sizeof(std::uint32_t)));
+  };
+  for (std::uint32_t queue = 0; queue < windows_.queues; ++queue) {
+    const std::uint32_t released = word(queue, 0);
+    deliver({.kind = Frame::Kind::receipt, .queue = queue, .released = released}, nullptr);
+    for (std::uint32_t sequence = queues_[queue].released_by_peer; !starting_ && sequence != queues_[queue].posted;
+         ++sequence) {
+      const std::uint32_t present = sequence - released < windows_.slots ? word(queue, 1 + sequence - released) : 0;
+      for (Fragment& fragment : outgoing_[windows_.slot_of(queue, sequence)]) {
+        if (fragment.rail != rail) continue;
+        fragment.rail = -1;
+        if ((present >> fragment.frame.fragment & 1) == 0) transmit(fragment, live_links().empty() ? 0 : next_path_++);
+      }
+    }
+  }
+}
+
+bool Connection::write() {
+  bool moved = false;
+  for (TcpStream& stream : streams_) moved = stream.write() || moved;
+  for (const auto& link : links_) moved = link->write() || moved;
+  return moved;
+}
+
+bool Connection::progress(bool thorough) {
+  if (gone_) return false;
+  bool moved = write();
+  if (!is_open()) return knock_.write() || moved;
+  for (const auto& link : links_) moved = link->read() || moved;
+  // While rails carry the data, TCP carries only talk about them, which can wait for a thorough look.
+  const bool over_tcp = starting_ || std::ranges::none_of(links_, &RailLink::is_live);
+  if (thorough || over_tcp) moved = streams_.front().read(*this) || moved;
+  for (auto stream = streams_.begin() + 1; stream != streams_.end(); ++stream) {
+    if (thorough || incomplete_ > 0) moved = stream->read(*this) || moved;
+  }
+  check_paths();
+  if (!thorough) return write() || moved;
+
+  const bool dialled = streams_.front().has_socket() || streams_.front().has_ended();
+  if (is_established()) knock_.close();
+  if (!dialled) moved = knock_.write() || knock_.read(*this) || moved;
+  if (dialled ? std::ranges::all_of(streams_, &TcpStream::has_ended) : knock_.has_ended()) {
+    // The peer hung up only after its last writes had been confirmed, so they are in the completion queues.
+    for (const auto& link : links_) link->read();
+    links_.clear();
+    gone_ = true;
+  }
+  return write() || moved || gone_;
+}
+
+void Connection::tend(Clock::time_point now) {
+  if (!is_open() || gone_ || parting_ != Parting::not_yet) return;
+  for (const auto& link : links_) link->tend(now);
+  const int rank = context_.health.rank();
+  const bool unheard =
+      !streams_.front().has_socket() && !streams_.front().has_ended() && !knock_.has_socket() && !knock_.has_ended();
+  if (rank > peer_ && unheard && now > opened_at_ + knock_after) {
+    knock_.dial(context_.cards[peer_].address, context_.health.name_of(peer_),
+                {.secret = context_.secret, .rank = rank, .purpose = knock_purpose});
+  }
+}
+
+void Connection::break_rail(int rail) {
+  for (const auto& link : links_) {
+    if (link->rail() == rail) link->break_off("its port went down");
+  }
+}
+
+void Connection::watch(std::vector<pollfd>& descriptors) const {
+  if (!is_open()) return;
+  for (const TcpStream& stream : streams_) stream.watch(descriptors);
+}
+
+bool Connection::is_idle() const {
+  return gone_ || !is_open() ||
+         (waiting_.empty() && std::ranges::all_of(streams_, &TcpStream::is_idle) &&
+          (starting_ || std::ranges::all_of(links_, &RailLink::is_idle)));
+}
+
+void Connection::announce(const Error& failure) {
+  if (!std::exchange(announced_, true)) {
+    for (TcpStream* stream : {&streams_.front(), &knock_}) {
+      stream->send_copy({.kind = Frame::Kind::failure, .signature = static_cast<std::uint32_t>(failure.code())},
+                        failure.what());
+    }
+  }
+  streams_.front().write();
+  if (context_.health.rank() < peer_) knock_.write();
+}
+
+bool Connection::say_goodbye() {
+  if (!is_open() || gone_) return true;
+  if (!is_idle()) return false;
+  if (parting_ == Parting::not_yet) {
+    for (const auto& link : links_) {
+      if (link->is_live()) link->send({.kind = Frame::Kind::receipt, .queue = windows_.queues}, nullptr, true);
+    }
+    parting_ = Parting::confirming;
+  } else if (std::exchange(parting_, Parting::hung_up) == Parting::confirming) {
+    for (const TcpStream& stream : streams_) stream.finish_writing();
+  }
+  return std::ranges::none_of(streams_, &TcpStream::has_socket);
+}
+
+}  // namespace weft::transport

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "transport/health.h"
+#include "transport/listener.h"
+#include "transport/verbs/rail.h"
+
+namespace weft::transport {
+
+/// What other ranks need to reach a rank's Network. Plain bytes.
+struct Card {
+  SocketAddress address;
+  // One bit for each of the host's rails.
+  std::uint32_t usable_rails = 0;
+  std::uint32_t near_rails = 0;
+};
+
+struct NetworkOptions {
+  enum class Rdma : std::uint8_t { never, where_possible, required };
+
+  Rdma rdma = Rdma::never;
+  VerbsOptions verbs;
+  std::string nearest_nic;  ///< if empty or not found, those near the calling thread's CPUs are used
+  int streams = 1;          ///< TCP streams to each peer; the same on all ranks
+  bool tcp_is_an_error = false;
+};
+
+/// The memory behind a connection: in each direction, `queues` independent queues of `slots` messages each.
+struct Windows {
+  Region out;
+  Region in;
+  std::uint32_t queues = 0;
+  std::uint32_t slots = 0;  ///< a power of two
+  std::uint32_t slot_bytes = 0;
+  /// Set if the windows are GPU memory, which the CPU must not touch.
+  std::function<void(void* to, const void* from, std::size_t bytes)> gpu_copy;
+
+  [[nodiscard]] std::size_t offset_of(std::uint32_t queue, std::uint32_t sequence) const {
+    return slot_of(queue, sequence) * std::size_t{slot_bytes};
+  }
+  [[nodiscard]] std::uint32_t slot_of(std::uint32_t queue, std::uint32_t sequence) const {
+    return queue * slots + (sequence & (slots - 1));
+  }
+};
+
+/// What all of a rank's connections share.
+struct NetworkContext {
+  /// A buffer of the application's, and its registration with each rail.
+  struct UserBuffer {
+    std::size_t bytes;
+    std::vector<Registration> registrations;
+  };
+
+  Health& health;
+  NetworkOptions options;
+  Secret secret;
+  std::vector<std::unique_ptr<Rail>> rails;
+  std::vector<Card> cards;      ///< of each rank
+  std::vector<int> links_down;  ///< for each rail, the connections that have lost it, so that only the first warns
+  std::multimap<const std::byte*, UserBuffer> user_buffers;
+
+  /// The registered buffer that holds these bytes, or null.
+  [[nodiscard]] const UserBuffer* user_buffer_of(const std::byte* data, std::size_t bytes) const {
+    for (auto entry = user_buffers.upper_bound(data); entry != user_buffers.begin();) {
+      --entry;
+      if (data + bytes <= entry->first + entry->second.bytes) return &entry->second;
+    }
+    return nullptr;
+  }
+};
+
+}  // namespace weft::transport

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace weft::transport {
+
+/// What ranks on different hosts tell each other, over any path. `bytes` of payload go with it.
+struct Frame {
+  enum class Kind : std::uint8_t {
+    data,     ///< a fragment of a message
+    receipt,  ///< only `released` matters
+    // The others go over the first TCP stream, so they stay in order.
+    offer,    ///< an Endpoint on `rail`, from the lower rank
+    accept,   ///< the higher rank's Endpoint in answer
+    fence,    ///< the sender's queue pair on `rail` is gone, and the payload says what had arrived by then
+    failure,  ///< the communicator has failed, and the payload says why
+  };
+  Kind kind;
+  std::uint8_t rail;
+  std::uint8_t fragment;
+  std::uint8_t fragments;
+  std::uint32_t queue;
+  std::uint32_t sequence;  ///< of the message in its queue, from 0
+  std::uint32_t offset;    ///< of the fragment in its message
+  std::uint32_t bytes;
+  std::uint32_t signature;
+  std::uint32_t released;  ///< how many of the receiver's messages on this queue the sender has finished with
+  std::uint32_t reserved;
+};
+static_assert(sizeof(Frame) == 32);
+
+/// Takes the frames that a path receives. Throws for one that makes no sense.
+class FrameSink {
+ public:
+  /// Where the payload of a frame from TCP belongs, or null to have it delivered from a copy.
+  virtual std::byte* place(const Frame& frame) = 0;
+  /// `copy` is null if the payload is in its place.
+  virtual void deliver(const Frame& frame, const std::byte* copy) = 0;
+
+ protected:
+  ~FrameSink() = default;
+};
+
+}  // namespace weft::transport

@@ -1,0 +1,265 @@
+#include "transport/net/network.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+
+#include <utility>
+
+#include "os/thread.h"
+
+namespace weft::transport {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t max_rails = 32;
+/// A closing network waits this long for a peer that is alive but has not taken its messages yet, and then this long
+/// for it to hang up, since closing first could reset the connection and lose what the kernel still holds.
+constexpr auto deliver_for = 30min;
+constexpr auto linger_for = 5s;
+
+/// A process that exits without destroying its communicators still owes its peers what it has sent.
+class OpenNetworks {
+ public:
+  static void add(Network* network) {
+    const std::scoped_lock lock{self().mutex_};
+    self().networks_.emplace(network, getpid());
+  }
+
+  static void remove(Network* network) {
+    const std::scoped_lock lock{self().mutex_};
+    self().networks_.erase(network);
+  }
+
+ private:
+  static OpenNetworks& self() {
+    static OpenNetworks* const instance = [] {
+      std::atexit(close_all);
+      return new OpenNetworks;
+    }();
+    return *instance;
+  }
+
+  /// A forked child has the list too, but none of it is its own; nor may it wait for a lock whose holder it lacks.
+  static void close_all() {
+    const std::unique_lock lock{self().mutex_, std::try_to_lock};
+    if (!lock) return;
+    for (const auto& [network, owner] : self().networks_) {
+      if (owner == getpid()) network->close();
+    }
+  }
+
+  std::mutex mutex_;
+  std::map<Network*, pid_t> networks_;
+};
+
+cpu_set_t allowed_cpus_near(const Rail& rail) {
+  cpu_set_t cpus = rail.near_cpus();
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) CPU_AND(&cpus, &cpus, &allowed);
+  return cpus;
+}
+
+}  // namespace
+
+Network::Network(Health& health, const SocketAddress& own_address, const Secret& secret, NetworkOptions options)
+    : context_{health, std::move(options), secret}, listener_{own_address, secret}, card_{listener_.address()} {
+  if (context_.options.rdma != NetworkOptions::Rdma::never) context_.rails = Rail::open_all(context_.options.verbs);
+  context_.rails.resize(std::min(context_.rails.size(), max_rails));
+  context_.links_down.resize(context_.rails.size());
+  std::uint32_t named = 0;
+  for (std::size_t index = 0; index < context_.rails.size(); ++index) {
+    const Rail& rail = *context_.rails[index];
+    if (!rail.is_up()) continue;
+    const cpu_set_t near = allowed_cpus_near(rail);
+    card_.usable_rails |= 1U << index;
+    card_.near_rails |= CPU_COUNT(&near) > 0 ? 1U << index : 0;
+    named |= rail.device_name() == context_.options.nearest_nic ? 1U << index : 0;
+  }
+  if (named != 0) card_.near_rails = named;
+  if (card_.usable_rails == 0 && context_.options.rdma == NetworkOptions::Rdma::required) {
+    fail(ErrorCode::invalid_argument, "WEFT_TRANSPORT=verbs, but {}. Look at `rdma link`, or use WEFT_TRANSPORT=tcp.",
+         Verbs::load() == nullptr ? "libibverbs is not installed"
+         : context_.rails.empty() ? "there is no RDMA device that this process may open"
+                                  : "no RDMA port is up");
+  }
+}
+
+void Network::start(std::vector<Card> cards, std::function<void()> last_call) {
+  last_call_ = std::move(last_call);
+  context_.cards = std::move(cards);
+  thread_ = os::start_thread("weft-network", [this] { serve(); });
+  OpenNetworks::add(this);
+}
+
+Network::~Network() {
+  OpenNetworks::remove(this);
+  close();
+}
+
+void Network::close() noexcept {
+  if (stopping_.exchange(true) || !thread_.joinable()) return;
+
+  thread_.join();
+  const Deadline give_up = Clock::now() + deliver_for;
+  Deadline hang_up = give_up;
+  for (bool done = false; !done && Clock::now() < std::min(give_up, hang_up);) {
+    admit({});
+    const std::scoped_lock lock{mutex_};
+    if (last_call_) last_call_();
+    const bool moved = progress_all(true);
+    done = true;
+    bool delivered = true;
+    for (auto& [rank, connection] : connections_) {
+      delivered = delivered && connection.is_idle();
+      done = connection.say_goodbye() && done;
+    }
+    if (context_.health.failed()) break;
+    hang_up = delivered ? std::min(hang_up, Clock::now() + linger_for) : give_up;
+    if (!done && !moved) sleep(1ms);
+  }
+}
+
+std::string Network::why_not_registrable(const Region& region) const {
+  try {
+    for (const auto& rail : context_.rails) static_cast<void>(rail->register_memory(region, true));
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+void Network::move_near_nic() const {
+  if (card_.near_rails == 0) return;
+  const cpu_set_t cpus = allowed_cpus_near(*context_.rails[std::countr_zero(card_.near_rails)]);
+  if (CPU_COUNT(&cpus) > 0) sched_setaffinity(0, sizeof cpus, &cpus);
+}
+
+void Network::register_buffer(const std::byte* data, std::size_t bytes) {
+  NetworkContext::UserBuffer buffer{bytes};
+  for (const auto& rail : context_.rails) {
+    buffer.registrations.push_back(rail->register_memory({const_cast<std::byte*>(data), bytes}, false));
+  }
+  const std::scoped_lock lock{mutex_};
+  context_.user_buffers.emplace(data, std::move(buffer));
+}
+
+void Network::deregister_buffer(const std::byte* data, std::size_t bytes) {
+  const std::scoped_lock lock{mutex_};
+  const auto [first, last] = context_.user_buffers.equal_range(data);
+  const auto found = std::find_if(first, last, [&](const auto& entry) { return entry.second.bytes == bytes; });
+  if (found != last) context_.user_buffers.erase(found);
+}
+
+template <typename Work>
+bool Network::guarded(const Work& work) {
+  if (context_.health.failed()) return false;
+  try {
+    return work();
+  } catch (const Error& error) {
+    context_.health.report(error);
+  } catch (const std::exception& error) {
+    context_.health.report({ErrorCode::system, error.what()});
+  }
+  return true;
+}
+
+Connection& Network::connection_to(int rank) { return connections_.try_emplace(rank, context_, rank).first->second; }
+
+Connection& Network::open(int rank, Windows windows) {
+  Connection& connection = connection_to(rank);
+  guarded([&] {
+    connection.open(std::move(windows));
+    return true;
+  });
+  return connection;
+}
+
+void Network::write(Connection& connection) {
+  guarded([&] { return connection.write(); });
+}
+
+bool Network::progress_all(bool thorough) {
+  if (has_arrivals_.exchange(false)) {
+    const std::scoped_lock lock{arrivals_mutex_};
+    for (Listener::Arrival& arrival : std::exchange(arrivals_, {})) {
+      const int rank = arrival.hello.rank;
+      if (rank >= 0 && rank < std::ssize(context_.cards)) connection_to(rank).adopt(std::move(arrival));
+    }
+  }
+  const bool moved = guarded([&] {
+    const Clock::time_point now = Clock::now();
+    if (now >= next_chores_) {
+      next_chores_ = now + 1ms;
+      thorough = true;
+      for (int rail = 0; rail < std::ssize(context_.rails); ++rail) {
+        if (!context_.rails[rail]->has_just_failed()) continue;
+        for (auto& entry : connections_) entry.second.break_rail(rail);
+      }
+      for (auto& entry : connections_) entry.second.tend(now);
+    }
+    bool any = false;
+    for (auto& entry : connections_) any = entry.second.progress(thorough) || any;
+    return any;
+  });
+  // An abort is this rank's own affair: peers only learn that it has gone.
+  const auto failure =
+      context_.health.failed() && !context_.health.aborted() ? context_.health.failure() : std::nullopt;
+  for (auto entry = connections_.begin(); failure && entry != connections_.end(); ++entry) {
+    entry->second.announce(*failure);
+  }
+  return moved;
+}
+
+bool Network::progress(Connection* awaited) {
+  moved_unseen_ = false;
+  foreground_polls_.store(++polls_, std::memory_order_relaxed);
+  if (awaited == nullptr || polls_ % 16 == 0 || !awaited->is_established()) return progress_all(false);
+  return guarded([&] { return awaited->progress(false); });
+}
+
+void Network::sleep(std::chrono::microseconds longest) {
+  if (progress_all(true) || std::exchange(moved_unseen_, false)) return;
+  descriptors_.clear();
+  for (const auto& [rank, connection] : connections_) {
+    connection.watch(descriptors_);
+    // Neither a completion nor a caller shows on these sockets.
+    if (connection.is_open() && !connection.peer_is_gone() &&
+        (connection.uses_rdma() || !connection.is_established())) {
+      longest = std::min<std::chrono::microseconds>(longest, 200us);
+    }
+  }
+  const timespec timeout{0, std::chrono::nanoseconds{std::min<std::chrono::microseconds>(longest, 500ms)}.count()};
+  ppoll(descriptors_.data(), descriptors_.size(), &timeout, nullptr);
+  progress_all(true);
+}
+
+void Network::admit(Deadline deadline) {
+  try {
+    if (auto arrival = listener_.accept(deadline)) {
+      const std::scoped_lock lock{arrivals_mutex_};
+      arrivals_.push_back(std::move(*arrival));
+      has_arrivals_ = true;
+    }
+  } catch (const Error& error) {
+    context_.health.report(error);
+    std::this_thread::sleep_until(deadline);
+  }
+}
+
+// This thread does not wait on the data sockets: it would be woken by every packet that the foreground is about to
+// read.
+void Network::serve() {
+  unsigned seen = 0;
+  for (bool busy = false; !stopping_;) {
+    admit(Clock::now() + (busy ? 1ms : 10ms));
+    const unsigned polls = foreground_polls_.load(std::memory_order_relaxed);
+    const std::unique_lock lock = std::exchange(seen, polls) == polls ? std::unique_lock{mutex_, std::try_to_lock}
+                                                                      : std::unique_lock<std::mutex>{};
+    busy = lock && progress_all(true);
+    if (busy) moved_unseen_ = true;
+  }
+}
+
+}  // namespace weft::transport

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <thread>
+
+#include "transport/net/connection.h"
+
+namespace weft::transport {
+
+/// One rank's connections to ranks on other hosts, made when they are first used.
+///
+/// Whoever waits for the network drives it, holding `mutex()`. While nobody does, a thread of its own takes over, so
+/// that a rank that is busy computing still accepts callers, answers fences and sends again what was lost.
+class Network {
+ public:
+  Network(Health& health, const SocketAddress& own_address, const Secret& secret, NetworkOptions options);
+  Network(const Network&) = delete;
+  Network& operator=(const Network&) = delete;
+  ~Network();
+
+  [[nodiscard]] const Card& card() const { return card_; }
+  /// Gives every rank's card. Nothing below may be used before.
+  /// `last_call` runs, with the mutex, while the network closes, to post what is still to be posted.
+  void start(std::vector<Card> cards, std::function<void()> last_call = {});
+
+  [[nodiscard]] bool has_rail_to(int rank) const {
+    return (card_.usable_rails & context_.cards[rank].usable_rails) != 0;
+  }
+  /// Why the rails cannot reach this memory; empty if they can.
+  [[nodiscard]] std::string why_not_registrable(const Region& region) const;
+  /// Moves the calling thread to those of its CPUs that are near the rank's NIC, if it has any.
+  void move_near_nic() const;
+
+  /// Lets messages be sent straight from a buffer of the application's.
+  void register_buffer(const std::byte* data, std::size_t bytes);
+  void deregister_buffer(const std::byte* data, std::size_t bytes);
+
+  /// Waits until the peers have all that was sent. The windows are in use until
+  /// destruction.
+  void close() noexcept;
+  [[nodiscard]] bool is_closing() const { return stopping_; }
+
+  [[nodiscard]] std::mutex& mutex() { return mutex_; }
+
+  // These need the mutex. They throw nothing: a failure goes to the communicator's health.
+  Connection& open(int rank, Windows windows);
+  /// Drives one connection, and now and then all. Returns whether anything moved.
+  bool progress(Connection* awaited);
+  void write(Connection& connection);
+  /// Returns when a socket is ready, or after `longest` at most.
+  void sleep(std::chrono::microseconds longest);
+
+ private:
+  template <typename Work>
+  bool guarded(const Work& work);
+  Connection& connection_to(int rank);
+  bool progress_all(bool thorough);
+  void admit(Deadline deadline);
+  void serve();
+
+  NetworkContext context_;
+  Listener listener_;
+  Card card_;
+  std::function<void()> last_call_;
+  std::mutex mutex_;
+  std::map<int, Connection> connections_;
+  std::vector<pollfd> descriptors_;
+  unsigned polls_ = 0;
+  Clock::time_point next_chores_;
+  bool moved_unseen_ = false;  ///< by the background thread, since the foreground last looked
+  std::atomic<unsigned> foreground_polls_{0};
+  std::mutex arrivals_mutex_;
+  std::vector<Listener::Arrival> arrivals_;
+  std::atomic<bool> has_arrivals_{false};
+  std::atomic<bool> stopping_{false};
+  std::thread thread_;
+};
+
+}  // namespace weft::transport

@@ -1,0 +1,158 @@
+#include "transport/net/rail_link.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "diag/log.h"
+
+namespace weft::transport {
+namespace {
+
+constexpr std::chrono::milliseconds between_attempts{500};
+/// Two fragments and a receipt. More only arrive after a failover, and then wait their turn.
+constexpr std::uint32_t frames_for_each_slot = 3;
+
+}  // namespace
+
+RailLink::RailLink(NetworkContext& context, int rail, bool standby, int peer, const Windows& windows,
+                   TcpStream& control, Owner& owner)
+    : context_{context},
+      index_{rail},
+      rail_{*context.rails[rail]},
+      standby_{standby},
+      peer_{peer},
+      windows_{windows},
+      control_{control},
+      owner_{owner},
+      out_{rail_.register_memory(windows.out, false)},
+      in_{rail_.register_memory(windows.in, true)} {
+  // Made now, so that a limit or a wrong setting is an error rather than a rail that never comes up.
+  if (rail_.is_up()) create_pair();
+}
+
+RailLink::~RailLink() {
+  if (counted_as_down_) --context_.links_down[index_];
+}
+
+void RailLink::create_pair() {
+  if (pair_) return;
+  if (!rail_.is_up()) fail(ErrorCode::system, "its port is down");
+  if (windows_.gpu_copy) {
+    flusher_ = std::make_unique<QueuePair>(rail_, windows_.in, *in_, 1);
+    flusher_->connect(flusher_->endpoint());
+  }
+  pair_ =
+      std::make_unique<QueuePair>(rail_, windows_.in, *in_, windows_.queues * windows_.slots * frames_for_each_slot);
+}
+
+void RailLink::tell(Frame::Kind kind, std::string payload) {
+  control_.send_copy({.kind = kind, .rail = static_cast<std::uint8_t>(index_)}, std::move(payload));
+}
+
+void RailLink::tend(Clock::time_point now) {
+  if (state_ != State::down || context_.health.rank() > peer_ || now < next_attempt_) return;
+  next_attempt_ = now + between_attempts;
+  if (tried_ && !rail_.is_up()) return;
+  state_ = State::offered;
+  try {
+    create_pair();
+    tell(Frame::Kind::offer, to_bytes(pair_->endpoint()));
+  } catch (const Error& error) {
+    break_off(error.what());
+  }
+}
+
+void RailLink::handle(const Frame& frame, std::string_view payload) {
+  if (frame.kind == Frame::Kind::fence) {
+    if (state_ == State::down) state_ = State::offered;  // the peer could not even make its offer
+    break_off(rail_.is_up() ? "the peer gave it up" : "its port is down");
+    become_down();
+    return;
+  }
+  if (state_ != (frame.kind == Frame::Kind::offer ? State::down : State::offered)) return;  // it crossed a fence
+  state_ = State::probing;
+  try {
+    create_pair();
+    pair_->connect(from_bytes<Endpoint>(payload));
+  } catch (const Error& error) {
+    break_off(error.what());
+    return;
+  }
+  if (frame.kind == Frame::Kind::offer) {
+    tell(Frame::Kind::accept, to_bytes(pair_->endpoint()));
+  } else {
+    pair_->send({.kind = Frame::Kind::receipt, .queue = windows_.queues}, {.confirm = true});
+  }
+}
+
+void RailLink::break_off(const std::string& cause) {
+  if (state_ == State::down || state_ == State::fencing) return;
+  state_ = State::fencing;
+  cause_ = cause.ends_with('.') ? cause.substr(0, cause.size() - 1) : cause;
+  if (pair_) {
+    pair_->fence();
+    pair_->read(arrived_);
+    take_arrivals();
+  }
+  pair_.reset();
+  flusher_.reset();
+  tell(Frame::Kind::fence, owner_.arrivals());
+}
+
+void RailLink::become_live() {
+  state_ = State::live;
+  tried_ = true;
+  if (std::exchange(counted_as_down_, false) && --context_.links_down[index_] == 0) {
+    log(LogLevel::info, text("{} uses rail {} again.", context_.health.name_of(context_.health.rank()), rail_.name()));
+  }
+}
+
+// The warning waits for the peer's fence, since a peer that has exited looks like a failed rail too.
+void RailLink::become_down() {
+  state_ = State::down;
+  tried_ = true;
+  next_attempt_ = Clock::now() + between_attempts;
+  if (context_.health.rank() > peer_ || std::exchange(counted_as_down_, true) || context_.links_down[index_]++ > 0) {
+    return;
+  }
+  log(LogLevel::warning,
+      text("rail {} does not work between {} and {}: {}. Other paths take its traffic until it does.", rail_.name(),
+           context_.health.name_of(context_.health.rank()), context_.health.name_of(peer_), cause_));
+}
+
+void RailLink::send(const Frame& frame, const std::byte* payload, bool confirm) {
+  std::uint32_t key = out_->lkey;
+  if (frame.bytes > 0 && (payload < windows_.out.data || payload >= windows_.out.data + windows_.out.bytes)) {
+    key = context_.user_buffer_of(payload, frame.bytes)->registrations[index_]->lkey;
+  }
+  pair_->send(frame, {payload, key, windows_.offset_of(frame.queue, frame.sequence) + frame.offset,
+                      static_cast<bool>(windows_.gpu_copy), confirm});
+}
+
+bool RailLink::write() { return pair_ && pair_->write(); }
+
+/// Data that could not be flushed counts as not having arrived, and so is sent again.
+void RailLink::take_arrivals() {
+  const bool has_data = std::ranges::count(arrived_, Frame::Kind::data, &Frame::kind) > 0;
+  const bool visible = !has_data || !flusher_ || flusher_->flush(windows_.in, *in_);
+  for (const Frame& frame : arrived_) {
+    if (frame.kind != Frame::Kind::data && frame.kind != Frame::Kind::receipt) {
+      fail(ErrorCode::remote, "{} sent a broken frame.", context_.health.name_of(peer_));
+    }
+    if (visible) owner_.deliver(frame, nullptr);
+  }
+  arrived_.clear();
+  if (!visible) pair_->fence();
+}
+
+bool RailLink::read() {
+  if (state_ != State::probing && state_ != State::live) return false;
+  const bool moved = pair_->read(arrived_);
+  const bool proved = context_.health.rank() < peer_ ? pair_->is_idle() : !arrived_.empty();
+  if (state_ == State::probing && proved && !pair_->failure()) become_live();
+  take_arrivals();
+  if (pair_->failure()) break_off(*pair_->failure());
+  return moved;
+}
+
+}  // namespace weft::transport

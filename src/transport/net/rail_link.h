@@ -1,0 +1,82 @@
+#pragma once
+
+#include "transport/net/context.h"
+#include "transport/net/tcp_stream.h"
+#include "transport/verbs/queue_pair.h"
+
+namespace weft::transport {
+
+/// One rail between two ranks, through its whole life: connecting, failing, and connecting again. The ranks talk it
+/// over on their first TCP stream.
+///
+/// The lower rank offers, the higher accepts, and a probe proves the path. On any failure a rank stops its queue pair,
+/// takes in what had arrived, and sends a fence; the other does the same in answer. Once a rank has the other's fence,
+/// nothing can land any more, and it knows exactly what to send again.
+class RailLink {
+ public:
+  /// What a link needs from its connection.
+  class Owner : public FrameSink {
+   public:
+    /// What has arrived so far, for a fence.
+    [[nodiscard]] virtual std::string arrivals() const = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  /// A standby link carries data only while no other does.
+  RailLink(NetworkContext& context, int rail, bool standby, int peer, const Windows& windows, TcpStream& control,
+           Owner& owner);
+  RailLink(const RailLink&) = delete;
+  RailLink& operator=(const RailLink&) = delete;
+  ~RailLink();
+
+  [[nodiscard]] int rail() const { return index_; }
+  [[nodiscard]] bool is_standby() const { return standby_; }
+  [[nodiscard]] bool is_live() const { return state_ == State::live; }
+  /// Whether the first attempt to connect is still going on.
+  [[nodiscard]] bool is_starting() const { return !tried_; }
+  [[nodiscard]] bool is_idle() const { return tried_ && state_ != State::fencing && (!is_live() || pair_->is_idle()); }
+  [[nodiscard]] const std::string& last_failure() const { return cause_; }
+
+  /// Needs a live link. A payload outside the window must be in a registered buffer of the application's.
+  void send(const Frame& frame, const std::byte* payload, bool confirm);
+  bool write();
+  bool read();
+
+  /// Offers again, if the rail is down and it is time.
+  void tend(Clock::time_point now);
+  void break_off(const std::string& cause);
+  /// Takes an offer, an acceptance or a fence.
+  void handle(const Frame& frame, std::string_view payload);
+
+ private:
+  enum class State : std::uint8_t { down, offered, probing, live, fencing };
+
+  void create_pair();
+  void tell(Frame::Kind kind, std::string payload);
+  void take_arrivals();
+  void become_live();
+  void become_down();
+
+  NetworkContext& context_;
+  int index_;
+  Rail& rail_;
+  bool standby_;
+  int peer_;
+  const Windows& windows_;
+  TcpStream& control_;
+  Owner& owner_;
+  Registration out_;
+  Registration in_;
+  std::unique_ptr<QueuePair> pair_;
+  std::unique_ptr<QueuePair> flusher_;  ///< for windows on a GPU
+  std::vector<Frame> arrived_;
+  State state_ = State::down;
+  bool tried_ = false;
+  bool counted_as_down_ = false;
+  std::string cause_;
+  Clock::time_point next_attempt_;
+};
+
+}  // namespace weft::transport

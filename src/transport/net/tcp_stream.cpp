@@ -1,0 +1,171 @@
+#include "transport/net/tcp_stream.h"
+
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <bit>
+#include <cerrno>
+#include <cstring>
+
+namespace weft::transport {
+namespace {
+
+constexpr std::chrono::seconds dial_patience{20};
+constexpr std::size_t max_payload_bytes = 16 << 20;
+
+/// A host that has gone silent ends the stream after about half a minute.
+void keep_alive(int fd) {
+  const auto set = [&](int level, int option, int value) { setsockopt(fd, level, option, &value, sizeof value); };
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 10);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 4);
+  set(IPPROTO_TCP, TCP_KEEPCNT, 5);
+}
+
+}  // namespace
+
+void TcpStream::dial(const SocketAddress& address, const std::string& peer, const Hello& hello) {
+  adopt(Socket::dial(address, peer));
+  if (socket_.connect_error() != 0) throw unreachable(peer, address, socket_.connect_error());
+  dialled_ = Dial{address, Clock::now() + dial_patience};
+  queue_.push_front({std::bit_cast<std::array<char, sizeof(Frame)>>(hello), nullptr, 0, {}});
+}
+
+void TcpStream::adopt(Socket socket) {
+  socket_ = std::move(socket);
+  keep_alive(socket_.fd());
+}
+
+void TcpStream::send(const Frame& frame, const std::byte* payload) {
+  if (!refuses_writes_) {
+    queue_.push_back({std::bit_cast<std::array<char, sizeof(Frame)>>(frame), payload, frame.bytes, {}});
+  }
+}
+
+void TcpStream::send_copy(Frame frame, std::string payload) {
+  if (refuses_writes_) return;
+  frame.bytes = static_cast<std::uint32_t>(payload.size());
+  send(frame, nullptr);
+  Outgoing& last = queue_.back();
+  last.owned = std::move(payload);
+  last.payload = reinterpret_cast<const std::byte*>(last.owned.data());
+}
+
+/// What the peer sent before it went may still be there to read, so only reading ends the stream.
+void TcpStream::broke(int error_number) {
+  refuses_writes_ = true;
+  queue_.clear();
+  if (!dialled_) return;
+  const Error error = unreachable(socket_.peer(), dialled_->address, error_number);
+  close();
+  throw Error{error};
+}
+
+bool TcpStream::write() {
+  if (queue_.empty() || !has_socket()) return false;
+  std::array<iovec, 32> parts;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled below
+  std::size_t count = 0;
+  std::size_t skip = written_;
+  const auto add = [&](const void* data, std::size_t bytes) {
+    const std::size_t skipped = std::min(skip, bytes);
+    skip -= skipped;
+    if (bytes > skipped) parts[count++] = {static_cast<char*>(const_cast<void*>(data)) + skipped, bytes - skipped};
+  };
+  for (auto item = queue_.begin(); item != queue_.end() && count + 2 <= parts.size(); ++item) {
+    add(item->head.data(), item->head.size());
+    add(item->payload, item->bytes);
+  }
+  const msghdr message{.msg_iov = parts.data(), .msg_iovlen = count};
+  const ssize_t sent = sendmsg(socket_.fd(), &message, MSG_NOSIGNAL);
+  if (sent < 0) {
+    if (errno != EAGAIN && errno != EINTR) {
+      broke(errno);
+    } else if (dialled_ && !dialled_->connected && Clock::now() > dialled_->deadline) {
+      broke(ETIMEDOUT);
+    }
+    return false;
+  }
+  if (dialled_) dialled_->connected = true;
+  for (written_ += static_cast<std::size_t>(sent); !queue_.empty() && written_ >= sizeof(Frame) + queue_.front().bytes;
+       queue_.pop_front()) {
+    written_ -= sizeof(Frame) + queue_.front().bytes;
+  }
+  return true;
+}
+
+bool TcpStream::read(FrameSink& sink) {
+  for (bool moved = false;; moved = true) {
+    if (!has_socket()) return moved;
+    const std::size_t missing = current_ ? current_->bytes - filled_ : 0;
+    // After a large payload only the next head is taken, so that a large one behind it is not copied twice.
+    const std::size_t room = missing > stash_.size() ? sizeof(Frame) : stash_.size() - stashed_;
+    std::array parts{iovec{current_ ? target_ + filled_ : nullptr, missing}, iovec{stash_.data() + stashed_, room}};
+    msghdr message{.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+    const ssize_t count =
+        missing == 0 ? recv(socket_.fd(), parts[1].iov_base, room, 0) : recvmsg(socket_.fd(), &message, 0);
+    if (count < 0 && (errno == EAGAIN || errno == EINTR)) return moved;
+    if (count <= 0) {
+      broke(count == 0 ? ECONNRESET : errno);
+      close();
+      return true;
+    }
+    const auto bytes = static_cast<std::size_t>(count);
+    filled_ += std::min(bytes, missing);
+    stashed_ += bytes - std::min(bytes, missing);
+    consume(sink);
+    if (bytes < missing + room) return true;
+  }
+}
+
+void TcpStream::consume(FrameSink& sink) {
+  std::size_t at = 0;
+  if (dialled_) {
+    if (stashed_ < sizeof(Verdict)) return;
+    from_bytes<Verdict>({reinterpret_cast<const char*>(stash_.data()), at = sizeof(Verdict)}).check(socket_.peer());
+    dialled_.reset();
+  }
+  while (true) {
+    if (current_ && filled_ == current_->bytes) {
+      const Frame frame = *current_;
+      current_.reset();
+      sink.deliver(frame, target_ == copy_.data() ? target_ : nullptr);
+    }
+    if (current_ || stashed_ - at < sizeof(Frame)) break;
+    Frame frame{};
+    std::memcpy(&frame, &stash_[at], sizeof frame);
+    at += sizeof frame;
+    if (frame.bytes > max_payload_bytes) {
+      fail(ErrorCode::remote, "{} sent a frame of {} bytes, past the limit.", socket_.peer(), frame.bytes);
+    }
+    target_ = sink.place(frame);
+    if (target_ == nullptr) {
+      copy_.resize(frame.bytes + 1);
+      target_ = copy_.data();
+    }
+    filled_ = std::min<std::size_t>(frame.bytes, stashed_ - at);
+    std::memcpy(target_, stash_.data() + at, filled_);
+    at += filled_;
+    current_ = frame;
+  }
+  std::memmove(stash_.data(), stash_.data() + at, stashed_ -= at);
+}
+
+void TcpStream::finish_writing() const {
+  if (has_socket()) shutdown(socket_.fd(), SHUT_WR);
+}
+
+void TcpStream::close() {
+  socket_ = {};
+  dialled_.reset();
+  queue_.clear();
+  ended_ = refuses_writes_ = true;
+}
+
+void TcpStream::watch(std::vector<pollfd>& descriptors) const {
+  if (has_socket()) {
+    descriptors.push_back({socket_.fd(), static_cast<short>(queue_.empty() ? POLLIN : POLLIN | POLLOUT), 0});
+  }
+}
+
+}  // namespace weft::transport

@@ -1,0 +1,136 @@
+// Ranks that take each other to be on different hosts, and so talk TCP over loopback.
+
+#include <sys/socket.h>
+
+#include <latch>
+#include <random>
+#include <thread>
+
+#include "support/errors.h"
+#include "support/ranks.h"
+
+namespace weft::test {
+namespace {
+
+using plan::Collective;
+
+/// `hosts` has a letter for each rank.
+Job on_hosts(const std::string& hosts, Memory memory, std::string topology = {}, std::string algorithms = {}) {
+  return {static_cast<int>(hosts.size()), memory, std::move(topology), std::move(algorithms),
+          [hosts](int rank, comm::Settings& settings) {
+            settings.host_id = hosts[rank];
+            settings.rdma_disabled = true;
+          }};
+}
+
+class Hosts : public ::testing::TestWithParam<Memory> {};
+
+TEST_P(Hosts, AreRightForEveryAlgorithmWithUnequalRanksInAnyOrder) {
+  for (const char* algorithm : {"one-shot", "direct", "ring", "tree", "packed,relay"}) {
+    on_hosts("abacab", GetParam(), "mi250x", algorithm).run([](comm::Rank& rank) {
+      for (const std::size_t count : {1, 12'002}) run_every_collective(rank, count);
+    });
+  }
+}
+
+TEST_P(Hosts, StreamMessagesLargerThanTheWindows) {
+  on_hosts("ab", GetParam()).run([](comm::Rank& rank) {
+    for (const std::size_t count : {700'001, 700'002}) run_every_collective(rank, count);
+  });
+}
+
+TEST_P(Hosts, SendEachOtherNoMoreThanTheyMust) {
+  constexpr std::size_t count = 1 << 18;
+  // Each way, an AllReduce needs one block, and an AllToAll one for each pair of ranks.
+  for (const auto& [collective, least_blocks] : {std::pair{Collective::all_reduce, 2}, {Collective::all_to_all, 32}}) {
+    const Exercise call{.request = {collective}, .count = collective == Collective::all_reduce ? count : count / 8};
+    std::atomic<std::uint64_t> crossed{0};
+    on_hosts("aaaabbbb", GetParam(), "mi300x").run([&](comm::Rank& rank) {
+      call.run_and_check(rank);
+      const std::vector<std::uint64_t> sent = rank.bytes_sent();
+      for (int peer = 0; peer < 8; ++peer) crossed += peer / 4 != rank.rank() / 4 ? sent[peer] : 0;
+    });
+    EXPECT_NEAR(static_cast<double>(crossed) / static_cast<double>(call.count * 4) / least_blocks, 1.01, 0.011);
+  }
+}
+
+TEST_P(Hosts, GetWhatARankSentJustBeforeItLeft) {
+  for (const int root : {0, 1}) {
+    on_hosts("ab", GetParam()).run([&](comm::Rank& rank) {
+      if (rank.rank() != root) std::this_thread::sleep_for(std::chrono::milliseconds{200});
+      Exercise{.request = {Collective::broadcast, root}}.run_and_check(rank);
+    });
+  }
+}
+
+TEST_P(Hosts, NameARankThatLeftWhetherOrNotItWasConnected) {
+  for (const int leaver : {0, 1}) {
+    for (const bool connected : {false, true}) {
+      on_hosts("ab", GetParam()).run([&](comm::Rank& rank) {
+        if (connected) Exercise{}.run_and_check(rank);
+        if (rank.rank() == leaver) return;
+        EXPECT_THAT(error_of(ErrorCode::remote, [&] { Exercise{}.run_and_check(rank); }),
+                    HasSubstr(text("rank {} (", leaver)));
+      });
+    }
+  }
+}
+
+TEST_P(Hosts, AllHearOfAMismatch) {
+  std::latch heard{4};
+  on_hosts("abcd", GetParam(), "", "ring").run([&](comm::Rank& rank) {
+    const Exercise call{.op = rank.rank() == 0 ? ReduceOp::max : ReduceOp::sum};
+    EXPECT_THAT(error_of(ErrorCode::invalid_usage, [&] { call.run_and_check(rank); }), HasSubstr("disagree"));
+    heard.arrive_and_wait();
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(OnBothExecutors, Hosts, ::testing::Values(Memory::host, Memory::device), executor_name);
+
+TEST(Tcp, WorksOverIpv6WithManyStreams) {
+  const auto interfaces = transport::list_interfaces();
+  if (std::ranges::none_of(interfaces, [](const auto& interface) {
+        return interface.loopback && interface.address.family() == AF_INET6;
+      })) {
+    GTEST_SKIP() << "loopback has no IPv6 address";
+  }
+  const auto adjust = [](int, comm::Settings& settings) {
+    settings.transport = comm::Settings::Transport::tcp;
+    settings.address_family = AF_INET6;
+    settings.tcp_streams = 5;
+  };
+  Job{.ranks = 3, .adjust = adjust}.run([](comm::Rank& rank) { run_every_collective(rank, 200'001); });
+}
+
+TEST(Transport, ThatCannotBeHadIsRefusedAtStartUp) {
+  const Job job{.adjust = [](int rank, comm::Settings& settings) {
+    settings.host_id = std::to_string(rank);
+    settings.transport = comm::Settings::Transport::shm;
+  }};
+  job.run_threads([&](const UniqueId& id, int rank) {
+    EXPECT_THAT(error_of(ErrorCode::invalid_usage, [&] { return job.join(id, rank); }),
+                HasSubstr("cannot share memory"));
+  });
+}
+
+TEST(CommId, LetsInOnlyRanksThatKnowTheSecret) {
+  const std::string address = transport::Listener{comm::own_address(Job{}.settings_of(0)), {}}.address().str();
+  const auto with_secret = [&](const char* secret) {
+    return Job{.adjust = [=](int, comm::Settings& settings) {
+      settings.rendezvous_address = address;
+      settings.secret = secret;
+    }};
+  };
+  for (int communicator = 0; communicator < 2; ++communicator) {
+    with_secret("right").run_threads([&](const UniqueId&, int rank) {
+      if (rank == 1) {
+        EXPECT_THAT(error_of(ErrorCode::invalid_usage, [&] { return with_secret("wrong").join({}, rank); }),
+                    HasSubstr("WEFT_SECRET"));
+      }
+      Exercise{}.run_and_check(*with_secret("right").join({}, rank));
+    });
+  }
+}
+
+}  // namespace
+}  // namespace weft::test

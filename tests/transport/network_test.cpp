@@ -1,0 +1,102 @@
+#include "transport/net/network.h"
+
+#include "support/errors.h"
+#include "transport/net/net_channel.h"
+
+namespace weft::test {
+namespace {
+
+using namespace transport;
+
+/// Rank 1 is real. The test plays rank 0 on a bare socket.
+class BrokenPeer : public ::testing::Test {
+ protected:
+  BrokenPeer() {
+    network_->start({network_->card(), network_->card()});
+    channel_ = std::make_unique<NetChannel>(*network_, 0, 4096);
+  }
+  ~BrokenPeer() override {
+    socket_ = {};
+    network_.reset();
+  }
+
+  void send(const Frame& frame, const std::string& payload = {}) const {
+    socket_.write(to_bytes(frame) + payload, deadline_);
+  }
+
+  std::string failure() {
+    while (!health_.failed() && Clock::now() < deadline_) channel_->sleep(std::chrono::milliseconds{1});
+    return error_of(ErrorCode::remote, [&] { health_.throw_if_failed(); });
+  }
+
+  Deadline deadline_ = Clock::now() + std::chrono::seconds{20};
+  Health health_{1, {"rank 0", "rank 1"}};
+  Secret secret_ = random_secret();
+  std::unique_ptr<NetChannel> channel_;
+  std::unique_ptr<Network> network_ = std::make_unique<Network>(
+      health_, choose_interface(list_interfaces(), "=lo", AF_INET).address, secret_, NetworkOptions{});
+  Socket socket_;
+
+  void SetUp() override { socket_ = call(network_->card().address, "rank 1", {.secret = secret_}, deadline_); }
+};
+
+TEST_F(BrokenPeer, IsFineIfItOnlySendsByteByByteAndOutOfOrder) {
+  const std::string bytes = to_bytes(Frame{.fragment = 1, .fragments = 2, .offset = 2, .bytes = 2, .signature = 7}) +
+                            "ft" + to_bytes(Frame{.fragments = 2, .bytes = 2, .signature = 7}) + "we";
+  for (const char byte : bytes) {
+    EXPECT_EQ(channel_->try_receive(4).data, nullptr);
+    socket_.write({&byte, 1}, deadline_);
+  }
+  while (channel_->try_receive(4).data == nullptr) ASSERT_LT(Clock::now(), deadline_);
+  EXPECT_EQ(std::string_view(reinterpret_cast<const char*>(channel_->try_receive(4).data), 4), "weft");
+  EXPECT_EQ(channel_->try_receive(4).signature, 7);
+}
+
+TEST_F(BrokenPeer, CannotWritePastItsSlot) {
+  send({.fragments = 1, .offset = 4000, .bytes = 97});
+  EXPECT_THAT(failure(), HasSubstr("outside its window"));
+}
+
+TEST_F(BrokenPeer, CannotRunAheadOfItsWindow) {
+  send({.fragments = 1, .sequence = channel_slots, .bytes = 1}, "x");
+  EXPECT_THAT(failure(), HasSubstr("outside its window"));
+}
+
+TEST_F(BrokenPeer, CannotDeliverAFragmentTwice) {
+  for (int copy = 0; copy < 2; ++copy) send({.fragments = 2, .bytes = 1}, "x");
+  EXPECT_THAT(failure(), HasSubstr("twice"));
+}
+
+TEST_F(BrokenPeer, CannotAskForMemory) {
+  send({.kind = Frame::Kind::failure, .bytes = UINT32_MAX});
+  EXPECT_THAT(failure(), HasSubstr("past the limit"));
+}
+
+TEST_F(BrokenPeer, CannotNameARailThatIsNotThere) {
+  send({.kind = Frame::Kind::fence, .rail = 200});
+  EXPECT_THAT(failure(), HasSubstr("broken frame"));
+}
+
+TEST(VerbsOptions, SelectPortsAsNcclDoes) {
+  EXPECT_TRUE(is_selected("", "mlx5_0", 1));
+  EXPECT_TRUE(is_selected("mlx5_1", "mlx5_10", 1));
+  EXPECT_FALSE(is_selected("=mlx5_1", "mlx5_10", 1));
+  EXPECT_TRUE(is_selected("=mlx5_0:2,mlx5_1:1", "mlx5_1", 1));
+  EXPECT_FALSE(is_selected("=mlx5_0:2,mlx5_1:1", "mlx5_0", 1));
+  EXPECT_FALSE(is_selected("^mlx5,bnxt", "bnxt_re0", 1));
+  EXPECT_TRUE(is_selected("^=mlx5_1", "mlx5_10", 1));
+}
+
+TEST(VerbsOptions, FindTheRoceV2GidWhereverItIs) {
+  EXPECT_EQ(best_gid({{0, false, false, true},
+                      {1, true, false, true},
+                      {4, true, false, false},
+                      {6, false, true, false},
+                      {7, true, true, false}}),
+            7);
+  EXPECT_EQ(best_gid({{0, false, false, true}, {1, true, false, true}, {4, true, false, false}}), 4);
+  EXPECT_EQ(best_gid({}), -1);
+}
+
+}  // namespace
+}  // namespace weft::test
