@@ -3,10 +3,10 @@
 # Compiles SOURCE, with TARGET's include paths, into one code object bundle for all of WEFT_GPU_TARGETS. That takes only
 # a clang that knows the targets, and its lld: no ROCm headers or device libraries.
 function(weft_compile_kernels bundle source target)
-  find_program(WEFT_HIP_COMPILER NAMES amdclang++ clang++-22 clang++-21 clang++-20 clang++
+  find_program(WEFT_HIP_COMPILER NAMES amdclang++ clang++-22 clang++-21 clang++-20 clang++-19 clang++
                HINTS $ENV{ROCM_PATH}/llvm/bin /opt/rocm/llvm/bin DOC "A clang that can compile HIP")
   if(NOT WEFT_HIP_COMPILER)
-    message(FATAL_ERROR "The GPU kernels need ROCm's clang or clang 20 or later. Install one, set WEFT_HIP_COMPILER, "
+    message(FATAL_ERROR "The GPU kernels need ROCm's clang or clang 19 or later. Install one, set WEFT_HIP_COMPILER, "
                         "or build for CPUs alone with -DWEFT_GPU_TARGETS=")
   endif()
 
@@ -14,13 +14,17 @@ function(weft_compile_kernels bundle source target)
   execute_process(COMMAND ${WEFT_HIP_COMPILER} --target=amdgcn-amd-amdhsa -nogpulib --print-supported-cpus
                   OUTPUT_VARIABLE known ERROR_VARIABLE known)
   set(architectures "")
+  set(built "")
   foreach(architecture IN LISTS WEFT_GPU_TARGETS)
     if(known MATCHES "${architecture}\n")
       list(APPEND architectures --offload-arch=${architecture})
+      list(APPEND built ${architecture})
     else()
       message(WARNING "${WEFT_HIP_COMPILER} does not know ${architecture}, so this build will not run on it.")
     endif()
   endforeach()
+  string(JOIN " " built ${built})
+  set(WEFT_BUILT_GPU_TARGETS "${built}" CACHE INTERNAL "")
   if(NOT architectures)
     message(FATAL_ERROR "${WEFT_HIP_COMPILER} knows none of ${WEFT_GPU_TARGETS}. Set WEFT_HIP_COMPILER to a newer clang.")
   endif()

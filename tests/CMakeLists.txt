@@ -9,7 +9,7 @@ function(weft_test_options target)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE GTest::gmock)
   target_compile_options(${target} PRIVATE -O1)
-  target_compile_definitions(${target} PRIVATE HIPSIM_PATH="$<TARGET_FILE:hipsim>")
+  target_compile_definitions(${target} PRIVATE HIPSIM_PATH="$<TARGET_FILE:hipsim>" GPU_TARGETS="${WEFT_BUILT_GPU_TARGETS}")
   add_dependencies(${target} hipsim)
 endfunction()
 
@@ -45,7 +45,7 @@ if(WEFT_BUILD_PERF AND WEFT_GPU_TARGETS)
     add_test(NAME ${suite} COMMAND Python3::Interpreter -B -m unittest ${suite}_test
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/programs)
     set_tests_properties(${suite} PROPERTIES LABELS programs
-                         ENVIRONMENT "WEFT_BUILD=${PROJECT_BINARY_DIR};WEFT_CAPTURES=${WEFT_CAPTURES};HIP_CLANG=${WEFT_HIP_COMPILER}")
+                         ENVIRONMENT "WEFT_BUILD=${PROJECT_BINARY_DIR};WEFT_CAPTURES=${WEFT_CAPTURES};HIP_CLANG=${WEFT_HIP_COMPILER};GPU_TARGETS=${WEFT_BUILT_GPU_TARGETS}")
   endforeach()
 endif()
 

@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cstring>
+#include <sstream>
 #include <thread>
 
 #include "gpu/code_object.h"
@@ -98,10 +99,11 @@ TEST_F(Hipsim, RejectsWhatHipRejects) {
   EXPECT_EQ(hip_.get_last_error(), hip::success);
 }
 
-TEST_F(Hipsim, FindsCodeForTheFourTargetsAndNoOther) {
+TEST_F(Hipsim, FindsCodeForTheBuiltTargetsAndNoOther) {
   int device = 2;
-  for (const char* target : {"gfx908", "gfx90a", "gfx942", "gfx950"}) {
-    setenv("HIPSIM_ARCH", target, 1);
+  std::istringstream targets{GPU_TARGETS};
+  for (std::string target; targets >> target;) {
+    setenv("HIPSIM_ARCH", target.c_str(), 1);
     const hip::DeviceScope scope{hip_, device};
     EXPECT_NE(gpu::load_kernel(hip_, device++), nullptr);
   }

@@ -46,6 +46,8 @@ class Kernels(unittest.TestCase):
     def test_each_target_has_wide_accesses_and_fences_and_no_scratch(self):
         for target, release, acquire in self.FENCES:
             with self.subTest(target), tempfile.TemporaryDirectory() as folder:
+                if target not in os.environ.get("GPU_TARGETS", target):
+                    self.skipTest(f"the compiler does not know {target}")
                 code = Path(folder) / "kernel.elf"
                 bundler = (llvm_tool("clang-offload-bundler"), "--unbundle", "--type=o", f"--input={BUILD}/kernels.co")
                 run(*bundler, f"--targets=hipv4-amdgcn-amd-amdhsa--{target}", f"--output={code}")

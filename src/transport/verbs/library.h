@@ -6,17 +6,12 @@
 
 namespace weft::transport {
 
-#define WEFT_VERBS_FUNCTIONS(X)                                                                                        \
-  X(get_device_list)                                                                                                   \
-  X(free_device_list)                                                                                                  \
-  X(open_device)                                                                                                       \
-  X(close_device)                                                                                                      \
-  X(query_device)                                                                                                      \
-  X(query_gid)                                                                                                         \
-  X(alloc_pd)                                                                                                          \
-  X(dealloc_pd)                                                                                                        \
-  X(dereg_mr) X(create_cq) X(destroy_cq) X(create_qp) X(modify_qp) X(destroy_qp) X(get_async_event) X(ack_async_event) \
-      X(wc_status_str)
+// clang-format off
+#define WEFT_VERBS_FUNCTIONS(X)                                                                                   \
+  X(get_device_list) X(free_device_list) X(open_device) X(close_device) X(query_device) X(query_gid) X(alloc_pd)  \
+  X(dealloc_pd) X(dereg_mr) X(create_cq) X(destroy_cq) X(create_qp) X(modify_qp) X(destroy_qp) X(get_async_event) \
+  X(ack_async_event) X(wc_status_str)
+// clang-format on
 
 /// libibverbs, found at run time. Posting and polling are inline in its header and need no symbol.
 struct Verbs {
