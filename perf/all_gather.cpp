@@ -6,7 +6,7 @@ int main(int argc, char** argv) {
       {.program = "all_gather_perf",
        .output_for_each_rank = true,
        .bus_factor = all_but_own,
-       .origin = [](int, int block, int) { return Origin{block, 0}; },
+       .origin = [](const Place& at) { return Origin{at.block, 0}; },
        .call = [](const Arguments& a) { return ncclAllGather(a.input, a.output, a.count, a.type, a.comm, a.stream); },
        .call_mpi =
            [](const MpiArguments& a) {

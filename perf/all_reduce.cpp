@@ -6,7 +6,7 @@ int main(int argc, char** argv) {
       {.program = "all_reduce_perf",
        .reduces = true,
        .bus_factor = [](int ranks) { return 2 * all_but_own(ranks); },
-       .origin = [](int, int, int) { return Origin{Origin::all, 0}; },
+       .origin = [](const Place&) { return Origin{Origin::all, 0}; },
        .call =
            [](const Arguments& a) { return ncclAllReduce(a.input, a.output, a.count, a.type, a.op, a.comm, a.stream); },
        .call_mpi =

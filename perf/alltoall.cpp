@@ -7,7 +7,7 @@ int main(int argc, char** argv) {
        .input_for_each_rank = true,
        .output_for_each_rank = true,
        .bus_factor = all_but_own,
-       .origin = [](int rank, int block, int) { return Origin{block, rank}; },
+       .origin = [](const Place& at) { return Origin{at.block, at.rank}; },
        .call = [](const Arguments& a) { return ncclAllToAll(a.input, a.output, a.count, a.type, a.comm, a.stream); },
        .call_mpi =
            [](const MpiArguments& a) {

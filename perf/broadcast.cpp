@@ -8,11 +8,10 @@ using namespace weft::perf;
 
 /// MPI broadcasts only in place, so the root copies first.
 void broadcast_with_mpi(const MpiArguments& a) {
-  int rank = 0;
   int element_bytes = 0;
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+
   MPI_Type_size(a.type, &element_bytes);
-  if (rank == a.root) std::memcpy(a.output, a.input, static_cast<std::size_t>(a.count) * element_bytes);
+  if (a.rank == a.root) std::memcpy(a.output, a.input, static_cast<std::size_t>(a.count) * element_bytes);
   MPI_Bcast(a.output, a.count, a.type, a.root, MPI_COMM_WORLD);
 }
 
@@ -22,7 +21,7 @@ int main(int argc, char** argv) {
   return run({.program = "broadcast_perf",
               .has_root = true,
               .bus_factor = whole,
-              .origin = [](int, int, int root) { return Origin{root, 0}; },
+              .origin = [](const Place& at) { return Origin{at.root, 0}; },
               .call =
                   [](const Arguments& a) {
                     return ncclBroadcast(a.input, a.output, a.count, a.type, a.root, a.comm, a.stream);

@@ -60,7 +60,9 @@ void sweep(Player& player, ncclDataType_t type, ncclRedOp_t op, Report& report) 
                   collective.reduces ? std::optional{static_cast<ReduceOp>(op)} : std::nullopt, ranks};
   const std::size_t blocks = collective.input_for_each_rank || collective.output_for_each_rank ? ranks : 1;
   // RCCL's own AllToAll does not work in place.
-  const bool works_in_place = library_is_weft() || !(collective.input_for_each_rank && collective.output_for_each_rank);
+  const bool works_in_place =
+      collective.works_in_place &&
+      (library_is_weft() || !(collective.input_for_each_rank && collective.output_for_each_rank));
   for (const int root : collective.has_root ? player.options.roots(ranks) : std::vector{0}) {
     for (const std::uint64_t bytes : player.options.sizes()) {
       const Case row{bytes / bytes_of(type) / blocks, type, op, root};

@@ -19,6 +19,8 @@ struct Arguments {
   int root;
   ncclComm_t comm;
   hipStream_t stream;
+  int rank;
+  int ranks;
 };
 
 struct MpiArguments {
@@ -27,6 +29,16 @@ struct MpiArguments {
   int count;
   MPI_Datatype type;
   MPI_Op op;
+  int root;
+  int rank;
+  int ranks;
+};
+
+/// One block of one rank's output.
+struct Place {
+  int rank;
+  int ranks;
+  int block;
   int root;
 };
 
@@ -46,8 +58,9 @@ struct Collective {
   bool has_root = false;
   bool input_for_each_rank = false;  ///< the input has a block for each rank, not just one
   bool output_for_each_rank = false;
+  bool works_in_place = true;
   double (*bus_factor)(int ranks);
-  Origin (*origin)(int rank, int output_block, int root);
+  Origin (*origin)(const Place&);
   ncclResult_t (*call)(const Arguments&);
   void (*call_mpi)(const MpiArguments&);
 };

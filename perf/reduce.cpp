@@ -7,7 +7,7 @@ int main(int argc, char** argv) {
        .reduces = true,
        .has_root = true,
        .bus_factor = whole,
-       .origin = [](int rank, int, int root) { return Origin{rank == root ? Origin::all : Origin::nobody, 0}; },
+       .origin = [](const Place& at) { return Origin{at.rank == at.root ? Origin::all : Origin::nobody, 0}; },
        .call =
            [](const Arguments& a) {
              return ncclReduce(a.input, a.output, a.count, a.type, a.op, a.root, a.comm, a.stream);

@@ -6,7 +6,7 @@ int main(int argc, char** argv) {
               .reduces = true,
               .input_for_each_rank = true,
               .bus_factor = all_but_own,
-              .origin = [](int rank, int, int) { return Origin{Origin::all, rank}; },
+              .origin = [](const Place& at) { return Origin{Origin::all, at.rank}; },
               .call =
                   [](const Arguments& a) {
                     return ncclReduceScatter(a.input, a.output, a.count, a.type, a.op, a.comm, a.stream);

@@ -57,7 +57,7 @@ Trial::Trial(Player& player, Pattern& pattern, const Case& row, bool in_place)
 
 void Trial::call() const {
   check(player_.collective.call({input_, output_, row_.count, row_.type, row_.op, row_.root, player_.comm,
-                                 reinterpret_cast<hipStream_t>(player_.device.stream())}));
+                                 reinterpret_cast<hipStream_t>(player_.device.stream()), rank_, player_.team.size()}));
 }
 
 void Trial::finish() const {
@@ -81,7 +81,7 @@ std::uint64_t Trial::count_wrong() {
   std::uint64_t wrong = 0;
   player_.device.read(output_, output_blocks_ * block_bytes_, [&](const std::byte* data) {
     for (int block = 0; block < output_blocks_; ++block) {
-      const Origin origin = player_.collective.origin(rank_, block, row_.root);
+      const Origin origin = player_.collective.origin({rank_, player_.team.size(), block, row_.root});
       if (origin.rank != Origin::nobody) {
         wrong += pattern_.count_wrong(data + block * block_bytes_, row_.count, origin, player_.rounds);
       }
@@ -131,7 +131,9 @@ Outcome Trial::measure(bool checkable) {
 }
 
 std::pair<Outcome, Outcome> Trial::compare_with_mpi() {
-  const MpiArguments arguments = for_mpi(row_, player_.collective.reduces, input_, output_);
+  MpiArguments arguments = for_mpi(row_, player_.collective.reduces, input_, output_);
+  arguments.rank = rank_;
+  arguments.ranks = player_.team.size();
   // A median of calls that take a microsecond needs many of them.
   const auto enough = static_cast<int>(std::min<std::size_t>(1000, (32 << 20) / (block_bytes_ * input_blocks_ + 1)));
   std::array<std::vector<double>, 2> times;

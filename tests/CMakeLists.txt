@@ -36,16 +36,23 @@ if(WEFT_GPU_TARGETS)
   target_link_libraries(test_ranks PUBLIC weft_comm)
   weft_test(comm LABEL threads LINKS test_ranks
             SOURCES comm/collectives_test.cpp comm/failures_test.cpp comm/hosts_test.cpp comm/rdma_test.cpp)
-  weft_test(processes LINKS test_ranks rccl SOURCES comm/processes_test.cpp rccl/api_test.cpp)
+  weft_test(processes LINKS test_ranks SOURCES comm/processes_test.cpp)
+  weft_test(rccl LABEL threads LINKS rccl weft weft_hip SOURCES rccl/api_test.cpp rccl/groups_test.cpp)
   weft_test(hipsim LINKS weft_gpu SOURCES hipsim/strictness_test.cpp)
 endif()
 
 if(WEFT_BUILD_PERF AND WEFT_GPU_TARGETS)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI REQUIRED COMPONENTS CXX)
+  add_executable(against_mpi rccl/against_mpi.cpp)
+  target_link_libraries(against_mpi PRIVATE weft_perf)
+  target_include_directories(against_mpi PRIVATE ${PROJECT_SOURCE_DIR})
+
   foreach(suite topo_dump plan_dump perf binaries namespaces)
     add_test(NAME ${suite} COMMAND Python3::Interpreter -B -m unittest ${suite}_test
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/programs)
     set_tests_properties(${suite} PROPERTIES LABELS programs
-                         ENVIRONMENT "WEFT_BUILD=${PROJECT_BINARY_DIR};WEFT_CAPTURES=${WEFT_CAPTURES};HIP_CLANG=${WEFT_HIP_COMPILER};GPU_TARGETS=${WEFT_BUILT_GPU_TARGETS}")
+                         ENVIRONMENT "TEST_BUILD=${PROJECT_BINARY_DIR};TEST_CAPTURES=${WEFT_CAPTURES};HIP_CLANG=${WEFT_HIP_COMPILER};GPU_TARGETS=${WEFT_BUILT_GPU_TARGETS}")
   endforeach()
 endif()
 
@@ -56,3 +63,7 @@ else()
   add_library(fuzz_readers OBJECT topology/fuzz_readers.cpp)  # kept compiling
 endif()
 target_link_libraries(fuzz_readers PRIVATE weft_topology)
+
+# scripts/test-install builds the examples as a user would. Here they get the project's warnings and linters.
+add_library(examples OBJECT ../examples/average.cpp)
+target_link_libraries(examples PRIVATE weft)

@@ -129,13 +129,13 @@ int run(int argc, char** argv) {
       "All times are simulated. As CSV, one size gives every transfer, and a sweep every candidate."};
   command.text("topo,--topo", options.topo, topo_help);
   command.text("--collective", options.collective,
-               "allreduce, alltoall, allgather, reducescatter, broadcast or reduce");
+               "allreduce, alltoall, allgather, reducescatter, broadcast, reduce, gather or scatter");
   command.bytes("--bytes", options.bytes, "The size of one rank's input, rounded down to whole blocks");
   command.flag("--sweep", options.sweep, "Every power of two up to --bytes");
   command.numbers("--gpus", options.gpus, "The GPU of each rank, as in 3,0,1");
   command.text("--link-down", options.link_down, "Dead xGMI links, as in 0-1,2-3");
   command.number("--nodes", options.nodes, 1, plan::max_ranks, "This many such machines, joined by their NICs");
-  command.number("--root", options.root, 0, plan::max_ranks, "For broadcast and reduce");
+  command.number("--root", options.root, 0, plan::max_ranks, "For collectives that have one");
   command.text("--algo", options.algorithm, "direct, one-shot, two-shot, ring, tree, packed, relay, or a list");
   command.flag("--verify", options.verify, "Prove the plan right");
   command.choice("--format", options.format, {"text", "csv", "json", "svg"}, "What to write");

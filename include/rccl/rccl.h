@@ -1,8 +1,10 @@
-/* Weft's implementation of RCCL's C interface, with the same values and layouts. docs/api.md lists what it covers. */
+/* Weft's implementation of RCCL's C interface, with the same values and layouts. docs/compatibility.md
+ * lists what differs. */
 
 #ifndef NCCL_H_
 #define NCCL_H_
 
+#include <limits.h>
 #include <stddef.h>
 
 #ifdef __HIP_PLATFORM_AMD__
@@ -22,6 +24,8 @@ typedef struct ihipStream_t* hipStream_t;
 
 #define RCCL_BFLOAT16 1
 #define RCCL_FLOAT8 1
+#define RCCL_GATHER_SCATTER 1
+#define RCCL_ALLTOALLV 1
 
 #ifdef __cplusplus
 extern "C" {
@@ -30,6 +34,62 @@ extern "C" {
 
 typedef struct ncclComm* ncclComm_t;
 #define NCCL_COMM_NULL NULL
+typedef struct ncclWindow_vidmem* ncclWindow_t;
+typedef int mscclAlgoHandle_t;
+
+#define NCCL_SPLIT_NOCOLOR (-1)
+#define NCCL_WIN_DEFAULT 0
+#define NCCL_WIN_COLL_SYMMETRIC 1
+#define NCCL_WIN_REQUIRED_ALIGNMENT 4096
+#define NCCL_CTA_POLICY_DEFAULT 0
+#define NCCL_CTA_POLICY_EFFICIENCY 1
+#define NCCL_CTA_POLICY_ZERO 2
+#define NCCL_SHRINK_DEFAULT 0
+#define NCCL_SHRINK_ABORT 1
+#define NCCL_REVOKE_DEFAULT 0
+
+#define NCCL_API_MAGIC 0xcafebeef
+#define NCCL_CONFIG_UNDEF_INT INT_MIN
+#define NCCL_CONFIG_UNDEF_PTR NULL
+#define NCCL_UNDEF_FLOAT (-1.0f)
+
+/* Start from NCCL_CONFIG_INITIALIZER. Weft reads `blocking` and no later member. */
+typedef struct ncclConfig_v22800 {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  int blocking;
+  int cgaClusterSize;
+  int minCTAs;
+  int maxCTAs;
+  const char* netName;
+  int splitShare;
+  int trafficClass;
+  const char* commName;
+  int collnetEnable;
+  int CTAPolicy;
+  int shrinkShare;
+  int nvlsCTAs;
+  int nChannelsPerNetPeer;
+  int nvlinkCentricSched;
+} ncclConfig_t;
+
+/* clang-format off */
+#define NCCL_CONFIG_INITIALIZER                                                                     \
+  {sizeof(ncclConfig_t), NCCL_API_MAGIC, NCCL_VERSION_CODE, INT_MIN, INT_MIN, INT_MIN, INT_MIN, NULL, \
+   INT_MIN, INT_MIN, NULL, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN, INT_MIN}
+/* clang-format on */
+
+typedef struct ncclSimInfo_v22200 {
+  size_t size;
+  unsigned int magic;
+  unsigned int version;
+  float estimatedTime; /* microseconds */
+} ncclSimInfo_t;
+
+#define NCCL_SIM_INFO_INITIALIZER {sizeof(ncclSimInfo_t), 0x74685283, NCCL_VERSION_CODE, NCCL_UNDEF_FLOAT}
+
+typedef enum { ncclScalarDevice = 0, ncclScalarHostImmediate = 1 } ncclScalarResidence_t;
 
 #define NCCL_UNIQUE_ID_BYTES 128
 typedef struct {
@@ -92,6 +152,15 @@ const char* ncclGetLastError(ncclComm_t comm);
 ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId);
 /* Joins on the current HIP device, or on the CPU alone if there is none. Returns when all ranks have joined. */
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank);
+/* With `blocking` 0, returns ncclInProgress, as ncclCommGetAsyncError does until the communicator is ready. */
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank, ncclConfig_t* config);
+ncclResult_t ncclCommInitRankScalable(ncclComm_t* newcomm, int nranks, int myrank, int nId, ncclUniqueId* commIds,
+                                      ncclConfig_t* config);
+/* All ranks at once, for one thread to drive in groups. A null `devlist` means devices 0, 1, and so on. */
+ncclResult_t ncclCommInitAll(ncclComm_t* comm, int ndev, const int* devlist);
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm, ncclConfig_t* config);
+/* Waits for this rank's work. */
+ncclResult_t ncclCommFinalize(ncclComm_t comm);
 /* Waits for this rank's work, then frees the communicator. */
 ncclResult_t ncclCommDestroy(ncclComm_t comm);
 /* Ends this rank's work, then frees the communicator. Another thread may be blocked in a call on it. */
@@ -106,6 +175,21 @@ ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device);
 /* Local to the rank. RDMA sends inputs straight from a registered host buffer. */
 ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle);
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle);
+ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win, int winFlags);
+ncclResult_t ncclCommWindowDeregister(ncclComm_t comm, ncclWindow_t win);
+/* Memory on the current device or, without a GPU, host memory. */
+ncclResult_t ncclMemAlloc(void** ptr, size_t size);
+ncclResult_t ncclMemFree(void* ptr);
+
+/* A sum for which each rank multiplies its input by its own scalar first. */
+ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataType_t datatype,
+                                      ncclScalarResidence_t residence, ncclComm_t comm);
+ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm);
+
+ncclResult_t ncclGroupStart(void);
+ncclResult_t ncclGroupEnd(void);
+/* Ends the group without running it. */
+ncclResult_t ncclGroupSimulateEnd(ncclSimInfo_t* simInfo);
 
 /* These behave as the members of weft::Communicator do. A count is that of one rank's block. */
 ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, ncclRedOp_t op,
@@ -124,6 +208,36 @@ ncclResult_t ncclBcast(void* buff, size_t count, ncclDataType_t datatype, int ro
                        hipStream_t stream);
 ncclResult_t ncclReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, ncclRedOp_t op,
                         int root, ncclComm_t comm, hipStream_t stream);
+
+ncclResult_t ncclGather(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, int root,
+                        ncclComm_t comm, hipStream_t stream);
+ncclResult_t ncclScatter(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, int root,
+                         ncclComm_t comm, hipStream_t stream);
+ncclResult_t ncclAllToAllv(const void* sendbuff, const size_t* sendcounts, const size_t* sdispls, void* recvbuff,
+                           const size_t* recvcounts, const size_t* rdispls, ncclDataType_t datatype, ncclComm_t comm,
+                           hipStream_t stream);
+ncclResult_t ncclAlltoAllv(const void* sendbuff, const size_t* sendcounts, const size_t* sdispls, void* recvbuff,
+                           const size_t* recvcounts, const size_t* rdispls, ncclDataType_t datatype, ncclComm_t comm,
+                           hipStream_t stream);
+ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
+                      hipStream_t stream);
+ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
+                      hipStream_t stream);
+
+/* These return ncclInvalidUsage. */
+ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeRanksCount, ncclComm_t* newcomm,
+                            ncclConfig_t* config, int shrinkFlags);
+ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
+ncclResult_t ncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
+                                   ncclRedOp_t op, ncclComm_t comm, hipStream_t stream, const void* acc);
+ncclResult_t mscclLoadAlgo(const char* path, mscclAlgoHandle_t* handle, int rank);
+ncclResult_t mscclRunAlgo(const void* sendbuff, const size_t* sendcounts, const size_t* sdispls, void* recvbuff,
+                          const size_t* recvcounts, const size_t* rdispls, size_t count, ncclDataType_t datatype,
+                          int root, int peer, ncclRedOp_t op, mscclAlgoHandle_t handle, ncclComm_t comm,
+                          hipStream_t stream);
+ncclResult_t mscclUnloadAlgo(mscclAlgoHandle_t handle);
+/* Does nothing. */
+void ncclResetDebugInit(void);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -3,8 +3,10 @@
 #include <array>
 #include <cstddef>
 #include <memory>
+#include <optional>
 
 #include "weft/error.h"
+#include "weft/group.h"
 #include "weft/types.h"
 
 namespace weft {
@@ -30,7 +32,12 @@ struct CommunicatorOptions {
 
 struct CallOptions {
   std::size_t struct_bytes = sizeof(CallOptions);
-  void* stream = nullptr;  ///< a `hipStream_t`; unused for calls that run on the CPU
+  void* stream = nullptr;      ///< a `hipStream_t`; unused for calls that run on the CPU
+  Request* request = nullptr;  ///< makes a call on the CPU return at once; calls still run in order
+  /// For a sum: one element by which this rank's input is multiplied first. It is read now, unless it is
+  /// `factor_on_gpu`; the kernel then reads it when it runs.
+  const void* factor = nullptr;
+  bool factor_on_gpu = false;
 };
 
 /// One rank of a group of processes or threads that run collectives together.
@@ -82,6 +89,35 @@ class WEFT_API Communicator {
   void reduce(const void* input, void* output, std::size_t count, DataType type, ReduceOp op, int root,
               const CallOptions& options = {});
 
+  /// Rank i's `count` elements become block i of the root's output. In place: the root's `input` is its block of
+  /// `output`.
+  void gather(const void* input, void* output, std::size_t count, DataType type, int root,
+              const CallOptions& options = {});
+
+  /// Rank i gets block i of the root's input. In place: the root's `output` is its block of `input`.
+  void scatter(const void* input, void* output, std::size_t count, DataType type, int root,
+               const CallOptions& options = {});
+
+  /// A rank's sends to a peer meet that peer's receives in order, and must have the same size. A send may wait for its
+  /// receive, so those that depend on each other belong in one group. An empty one does nothing.
+  void send(const void* input, std::size_t count, DataType type, int peer, const CallOptions& options = {});
+  void receive(void* output, std::size_t count, DataType type, int peer, const CallOptions& options = {});
+
+  /// A send and a receive with each rank, as one group. Counts and offsets are in elements, and are read now.
+  void all_to_all_v(const void* input, const std::size_t* input_counts, const std::size_t* input_offsets, void* output,
+                    const std::size_t* output_counts, const std::size_t* output_offsets, DataType type,
+                    const CallOptions& options = {});
+
+  /// Ends when all ranks have called it. It runs on the CPU, and does not wait for streams.
+  void barrier(const CallOptions& options = {});
+
+  /// Ranks that give the same colour get a communicator of their own, on the same devices, in the order of their keys
+  /// and then of their ranks. A negative colour gets none. All ranks must call this, and a group does not put it off.
+  [[nodiscard]] std::optional<Communicator> split(int colour, int key);
+
+  /// Waits for all of this rank's calls, on the GPU too, and throws if the communicator has failed.
+  void finish();
+
   /// Promises that a buffer stays allocated until it is deregistered, with the same arguments, or the communicator is
   /// destroyed. RDMA then sends inputs straight from it. This is local to the rank, and never needed for a right
   /// result.
@@ -96,6 +132,8 @@ class WEFT_API Communicator {
 
  private:
   class Impl;
+  Communicator();
+
   std::unique_ptr<Impl> impl_;
 };
 

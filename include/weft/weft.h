@@ -2,4 +2,6 @@
 
 #include "weft/communicator.h"
 #include "weft/error.h"
+#include "weft/group.h"
+#include "weft/memory.h"
 #include "weft/types.h"

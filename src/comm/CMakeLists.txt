@@ -1,9 +1,13 @@
 weft_layer(comm
-  SOURCES bootstrap.cpp calls.cpp graphs.cpp monitor.cpp networks.cpp rank.cpp rendezvous.cpp roster.cpp settings.cpp
+  SOURCES bootstrap.cpp calls.cpp dispatch.cpp graphs.cpp group.cpp monitor.cpp networks.cpp rank.cpp rendezvous.cpp roster.cpp settings.cpp
+    worker.cpp
   USES gpu host
   LINKS Threads::Threads)
 
-add_library(weft SHARED communicator.cpp)
-target_link_libraries(weft PRIVATE weft_comm PUBLIC weft_headers)
+add_library(weft SHARED communicator.cpp memory.cpp)
+add_library(weft::weft ALIAS weft)
+target_link_libraries(weft PRIVATE weft_comm)
+target_include_directories(weft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(weft PUBLIC cxx_std_20)
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 weft_export_only(weft ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,5 +1,7 @@
 #include "comm/calls.h"
 
+#include <cstring>
+
 #include "diag/fail.h"
 
 namespace weft::comm {
@@ -32,6 +34,12 @@ plan::Call check_call(const Arguments& arguments, int rank, int ranks) {
                   arguments.op ? arguments.type : DataType::uint8,
                   op,
                   false};
+  call.stream = arguments.stream;
+  if (arguments.factor != nullptr) {
+    if (arguments.op != ReduceOp::sum) fail(invalid, "{} on rank {}: only a sum can have a factor.", name, rank);
+    call.factor = {true, 0, arguments.factor_on_gpu ? static_cast<const std::byte*>(arguments.factor) : nullptr};
+    if (!arguments.factor_on_gpu) std::memcpy(&call.factor.bits, arguments.factor, element_bytes);
+  }
   if (call.block_bytes == 0) return call;
   if (layout.input_blocks > 0 && call.input == nullptr) {
     fail(invalid, "{} on rank {}: the input buffer is null.", name, rank);
@@ -52,6 +60,35 @@ plan::Call check_call(const Arguments& arguments, int rank, int ranks) {
                   output + (layout.output_blocks > layout.input_blocks ? own_block : 0);
   if (!call.in_place) fail(invalid, "{} on rank {}: the input and output overlap without being in place.", name, rank);
   return call;
+}
+
+plan::PeerTransfer check_transfer(const TransferArguments& arguments, int rank, int ranks) {
+  constexpr auto invalid = ErrorCode::invalid_argument;
+  const std::string_view name = arguments.sends ? "send" : "receive";
+  const std::size_t element_bytes = size_of(arguments.type);
+  if (element_bytes == 0) {
+    fail(invalid, "{} on rank {}: unknown data type {}.", name, rank, static_cast<int>(arguments.type));
+  }
+  if (arguments.peer < 0 || arguments.peer >= ranks) {
+    fail(invalid, "{} on rank {}: the peer is {}, but ranks go from 0 to {}.", name, rank, arguments.peer, ranks - 1);
+  }
+  if (arguments.count == 0) return {};
+  if ((arguments.count | arguments.offset) >> 58 != 0) {
+    fail(invalid, "{} on rank {}: the count or offset is larger than any memory.", name, rank);
+  }
+  if (arguments.data == nullptr) fail(invalid, "{} on rank {}: the buffer is null.", name, rank);
+  return {arguments.sends, arguments.peer,
+          static_cast<std::byte*>(const_cast<void*>(arguments.data)) + arguments.offset * element_bytes,
+          arguments.count * element_bytes, arguments.stream};
+}
+
+void Batch::append(const Batch& more) {
+  const auto extend = [](auto& list, const auto& items) { list.insert(list.end(), items.begin(), items.end()); };
+  for (const auto side : {&Batch::cpu, &Batch::gpu}) {
+    extend((this->*side).collectives, (more.*side).collectives);
+    extend((this->*side).transfers, (more.*side).transfers);
+    extend((this->*side).own_transfers, (more.*side).own_transfers);
+  }
 }
 
 }  // namespace weft::comm

@@ -1,6 +1,6 @@
 #include "weft/communicator.h"
 
-#include "comm/rank.h"
+#include "comm/group.h"
 
 namespace weft {
 namespace {
@@ -10,6 +10,7 @@ using plan::Collective;
 comm::Settings read_settings() {
   comm::Settings settings = comm::Settings::from_environment();
   set_log_level(settings.log_level);
+  set_log_file(settings.log_file);
   return settings;
 }
 
@@ -20,10 +21,83 @@ comm::Rank& alive(comm::Rank* rank) {
 
 }  // namespace
 
+class __attribute__((visibility("hidden"))) Request::Impl {
+ public:
+  /// Ends a group, and leaves its work on the CPU running if there is a request to tell of its end.
+  static void end(comm::Group& group, Request* request) {
+    if (request == nullptr) {
+      group.end();
+      return;
+    }
+    *request = {};
+    request->impl_ = std::make_unique<Impl>();
+    group.end(&request->impl_->parts);
+  }
+
+  std::vector<std::shared_future<void>> parts;
+};
+
 class __attribute__((visibility("hidden"))) Communicator::Impl : public comm::Rank {
  public:
   using Rank::Rank;
+  Impl(const Impl&) = delete;
+  Impl& operator=(const Impl&) = delete;
+  ~Impl() { comm::Group::of_this_thread().forget(*this); }
+
+  /// A call outside a group is a group of its own. One that is refused adds nothing.
+  template <typename Add>
+  static void submit(comm::Rank* rank, const CallOptions& options, const Add& add) {
+    comm::Group& group = comm::Group::of_this_thread();
+    if (group.is_open() && options.request != nullptr) {
+      fail(ErrorCode::invalid_argument, "a call in a group cannot have a request. Give it to group_end.");
+    }
+    comm::Batch added;
+    add(alive(rank), added);
+    group.start();
+    group.batch_of(*rank).append(added);
+    Request::Impl::end(group, options.request);
+  }
+
+  static void submit(comm::Rank* rank, comm::Arguments arguments, const CallOptions& options) {
+    arguments.stream = options.stream;
+    arguments.factor = options.factor;
+    arguments.factor_on_gpu = options.factor_on_gpu;
+    if (options.request == nullptr && !comm::Group::of_this_thread().is_open()) [[likely]] {
+      alive(rank).run(arguments);
+    } else {
+      submit(rank, options, [&](const comm::Rank& own, comm::Batch& batch) { own.add(batch, arguments); });
+    }
+  }
 };
+
+Request::Request() = default;
+Request::Request(Request&& other) noexcept = default;
+
+Request& Request::operator=(Request&& other) noexcept {
+  const Request old{std::move(*this)};
+  impl_ = std::move(other.impl_);
+  return *this;
+}
+
+Request::~Request() {
+  for (std::size_t part = 0; impl_ && part < impl_->parts.size(); ++part) impl_->parts[part].wait();
+}
+
+bool Request::is_done() const {
+  return !impl_ || std::ranges::all_of(impl_->parts, [](const auto& part) {
+    return part.wait_for(std::chrono::seconds{0}) == std::future_status::ready;
+  });
+}
+
+void Request::wait() const {
+  if (!impl_) return;
+  for (const auto& part : impl_->parts) part.wait();
+  for (const auto& part : impl_->parts) part.get();
+}
+
+void group_start() { comm::Group::of_this_thread().start(); }
+void group_end(Request* request) { Request::Impl::end(comm::Group::of_this_thread(), request); }
+double group_simulate_end() { return comm::Group::of_this_thread().simulate_end(); }
 
 UniqueId UniqueId::create() { return comm::create_unique_id(read_settings()); }
 
@@ -33,6 +107,18 @@ Communicator::Communicator(const UniqueId& id, int rank, int size, const Communi
 Communicator::Communicator(Communicator&& other) noexcept = default;
 Communicator& Communicator::operator=(Communicator&& other) noexcept = default;
 Communicator::~Communicator() = default;
+
+std::optional<Communicator> Communicator::split(int colour, int key) {
+  comm::Settings settings = read_settings();
+  settings.rendezvous_address.clear();  // the parts pass ids around, and could not share one address
+  const auto share = alive(impl_.get()).agree_on_split(colour, key, settings);
+  if (!share) return std::nullopt;
+  Communicator part;
+  part.impl_ = std::make_unique<Impl>(share->id, share->rank, share->size, device(), settings);
+  return part;
+}
+
+Communicator::Communicator() = default;
 
 int Communicator::rank() const { return alive(impl_.get()).rank(); }
 int Communicator::size() const { return alive(impl_.get()).size(); }
@@ -49,32 +135,74 @@ bool Communicator::has_fnuz_float8() const {
 
 void Communicator::all_reduce(const void* input, void* output, std::size_t count, DataType type, ReduceOp op,
                               const CallOptions& options) {
-  alive(impl_.get()).run({{Collective::all_reduce}, input, output, count, type, op, options.stream});
+  Impl::submit(impl_.get(), {{Collective::all_reduce}, input, output, count, type, op}, options);
 }
 
 void Communicator::all_to_all(const void* input, void* output, std::size_t count, DataType type,
                               const CallOptions& options) {
-  alive(impl_.get()).run({{Collective::all_to_all}, input, output, count, type, {}, options.stream});
+  Impl::submit(impl_.get(), {{Collective::all_to_all}, input, output, count, type}, options);
 }
 
 void Communicator::all_gather(const void* input, void* output, std::size_t count, DataType type,
                               const CallOptions& options) {
-  alive(impl_.get()).run({{Collective::all_gather}, input, output, count, type, {}, options.stream});
+  Impl::submit(impl_.get(), {{Collective::all_gather}, input, output, count, type}, options);
 }
 
 void Communicator::reduce_scatter(const void* input, void* output, std::size_t count, DataType type, ReduceOp op,
                                   const CallOptions& options) {
-  alive(impl_.get()).run({{Collective::reduce_scatter}, input, output, count, type, op, options.stream});
+  Impl::submit(impl_.get(), {{Collective::reduce_scatter}, input, output, count, type, op}, options);
 }
 
 void Communicator::broadcast(const void* input, void* output, std::size_t count, DataType type, int root,
                              const CallOptions& options) {
-  alive(impl_.get()).run({{Collective::broadcast, root}, input, output, count, type, {}, options.stream});
+  Impl::submit(impl_.get(), {{Collective::broadcast, root}, input, output, count, type}, options);
 }
 
 void Communicator::reduce(const void* input, void* output, std::size_t count, DataType type, ReduceOp op, int root,
                           const CallOptions& options) {
-  alive(impl_.get()).run({{Collective::reduce, root}, input, output, count, type, op, options.stream});
+  Impl::submit(impl_.get(), {{Collective::reduce, root}, input, output, count, type, op}, options);
+}
+
+void Communicator::gather(const void* input, void* output, std::size_t count, DataType type, int root,
+                          const CallOptions& options) {
+  Impl::submit(impl_.get(), {{Collective::gather, root}, input, output, count, type}, options);
+}
+
+void Communicator::scatter(const void* input, void* output, std::size_t count, DataType type, int root,
+                           const CallOptions& options) {
+  Impl::submit(impl_.get(), {{Collective::scatter, root}, input, output, count, type}, options);
+}
+
+void Communicator::send(const void* input, std::size_t count, DataType type, int peer, const CallOptions& options) {
+  Impl::submit(impl_.get(), options, [&](const comm::Rank& own, comm::Batch& batch) {
+    own.add(batch, comm::TransferArguments{true, peer, input, 0, count, type, options.stream});
+  });
+}
+
+void Communicator::receive(void* output, std::size_t count, DataType type, int peer, const CallOptions& options) {
+  Impl::submit(impl_.get(), options, [&](const comm::Rank& own, comm::Batch& batch) {
+    own.add(batch, comm::TransferArguments{false, peer, output, 0, count, type, options.stream});
+  });
+}
+
+void Communicator::all_to_all_v(const void* input, const std::size_t* input_counts, const std::size_t* input_offsets,
+                                void* output, const std::size_t* output_counts, const std::size_t* output_offsets,
+                                DataType type, const CallOptions& options) {
+  if (input_counts == nullptr || input_offsets == nullptr || output_counts == nullptr || output_offsets == nullptr) {
+    fail(ErrorCode::invalid_argument, "all_to_all_v on rank {}: a list of counts or offsets is null.", rank());
+  }
+  Impl::submit(impl_.get(), options, [&](const comm::Rank& own, comm::Batch& batch) {
+    for (int peer = 0; peer < own.size(); ++peer) {
+      own.add(batch, comm::TransferArguments{true, peer, input, input_offsets[peer], input_counts[peer], type,
+                                             options.stream});
+      own.add(batch, comm::TransferArguments{false, peer, output, output_offsets[peer], output_counts[peer], type,
+                                             options.stream});
+    }
+  });
+}
+
+void Communicator::barrier(const CallOptions& options) {
+  Impl::submit(impl_.get(), options, [](comm::Rank& own, comm::Batch& batch) { own.add_barrier(batch); });
 }
 
 void Communicator::register_buffer(const void* data, std::size_t bytes) {
@@ -84,6 +212,7 @@ void Communicator::deregister_buffer(const void* data, std::size_t bytes) {
   alive(impl_.get()).deregister_buffer(data, bytes);
 }
 
+void Communicator::finish() { alive(impl_.get()).finish(); }
 void Communicator::check() const { alive(impl_.get()).check(); }
 void Communicator::abort() { alive(impl_.get()).abort(); }
 

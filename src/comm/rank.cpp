@@ -1,28 +1,10 @@
 #include "comm/rank.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "comm/networks.h"
 
 namespace weft::comm {
-namespace {
-
-/// Marks a call in progress, for `abort` to wait on.
-class CallScope {
- public:
-  explicit CallScope(std::atomic<bool>& in_call) : in_call_{in_call} {
-    in_call_.store(true, std::memory_order_relaxed);
-  }
-  CallScope(const CallScope&) = delete;
-  CallScope& operator=(const CallScope&) = delete;
-  ~CallScope() { in_call_.store(false, std::memory_order_release); }
-
- private:
-  std::atomic<bool>& in_call_;
-};
-
-}  // namespace
 
 Rank::Rank(const UniqueId& id, int rank, int size, int device_option, const Settings& settings)
     : rank_{rank}, size_{size} {
@@ -32,6 +14,7 @@ Rank::Rank(const UniqueId& id, int rank, int size, int device_option, const Sett
   if (rank < 0 || rank >= size) {
     fail(ErrorCode::invalid_argument, "rank {} is out of range: {} ranks go from 0 to {}.", rank, size, size - 1);
   }
+  if (rank == 0) warn_of_ignored_variables();
   Bootstrap bootstrap{id, rank, size, settings};
   const Roster roster =
       Roster::gather(bootstrap, settings, [&] { return device_ = Device::find(device_option, settings); });
@@ -86,6 +69,7 @@ Rank::Rank(const UniqueId& id, int rank, int size, int device_option, const Sett
 }
 
 Rank::~Rank() {
+  worker_.drain();
   if (gpu_) gpu_->drain();
   try {
     if (logs(LogLevel::info)) {
@@ -145,7 +129,7 @@ void Rank::start_cpu(Bootstrap& bootstrap, const Roster& roster, const Settings&
   }
   links_ = std::make_unique<transport::Links>(
       *shared_, std::move(joined.network), *health_,
-      transport::Links::Options{seat_of_, engine.network_slot_bytes, settings.timeout});
+      transport::Links::Options{seat_of_, engine.slot_bytes, engine.network_slot_bytes, settings.timeout});
   cpu_ = std::make_unique<host::Executor>(*links_, size_,
                                           std::ranges::count(can_read, "") == 0 ? settings.single_copy : Policy::never);
 }
@@ -179,63 +163,10 @@ void Rank::patrol() {
   }
 }
 
-std::byte* Rank::gpu_address_of(const void* pointer) const {
-  if (!device_) return nullptr;
-  hip::PointerAttributes attributes{};
-  const hip::Runtime& runtime = *device_->runtime;
-  const bool known = runtime.tolerate(runtime.pointer_get_attributes(&attributes, pointer)) &&
-                     attributes.type != hip::memory_unregistered;
-  if (!known && !device_->reaches_all_memory) return nullptr;
-  return static_cast<std::byte*>(known && attributes.device_pointer != nullptr ? attributes.device_pointer
-                                                                               : const_cast<void*>(pointer));
-}
-
-bool Rank::runs_on_gpu(plan::Call& call) const {
-  if (!device_) return false;
-  const auto reach = [&](auto*& pointer) {
-    std::byte* reached = gpu_address_of(pointer);
-    if (reached != nullptr) pointer = reached;
-    return reached != nullptr;
-  };
-  const bool has_both = call.input != nullptr && call.output != nullptr;
-  const bool on_gpu = call.input != nullptr ? reach(call.input) : reach(call.output);
-  if (has_both && reach(call.output) != on_gpu) {
-    fail(ErrorCode::invalid_argument,
-         "{} on rank {}: the GPU can reach the {} but not the {}. Keep both in the same kind of memory.",
-         plan::name_of(call.request.collective), rank_, on_gpu ? "input" : "output", on_gpu ? "output" : "input");
-  }
-  if (on_gpu && !gpu_) {
-    fail(ErrorCode::invalid_usage, "{} on rank {} is on GPU memory, but {}.", plan::name_of(call.request.collective),
-         rank_, why_no_gpu_);
-  }
-  return on_gpu;
-}
-
-const plan::Plan& Rank::plan_for(plan::Planner& planner, const plan::Call& call) {
-  if (const plan::Plan* known = planner.find(call.request, call.block_bytes)) [[likely]] {
-    return *known;
-  }
-  const plan::Plan& made = planner.plan(call.request, call.block_bytes, rank_);
-  if (rank_ == 0) {
-    log(LogLevel::info, text("{} of blocks from {} bytes on the {}: {}.", plan::name_of(call.request.collective),
-                             std::bit_floor(call.block_bytes), &planner == gpu_planner_.get() ? "GPU" : "CPU",
-                             made.choice.algorithm->name));
-  }
-  return made;
-}
-
-void Rank::run(const Arguments& arguments) {
-  const CallScope scope{in_call_};
-  plan::Call call = check_call(arguments, rank_, size_);
+void Rank::finish() {
+  worker_.drain();
+  if (gpu_) gpu_->drain();
   check();
-  if (call.block_bytes == 0) return;
-  const bool on_gpu = runs_on_gpu(call);
-  const plan::Plan& chosen = plan_for(on_gpu ? *gpu_planner_ : *cpu_planner_, call);
-  if (on_gpu) {
-    gpu_->launch(*chosen.schedule, chosen.pipeline(call.block_bytes), call, static_cast<hip::Stream>(arguments.stream));
-  } else {
-    cpu_->run(*chosen.schedule, chosen.pipeline(call.block_bytes), call);
-  }
 }
 
 void Rank::check() {
@@ -246,6 +177,7 @@ void Rank::check() {
 void Rank::abort() {
   health_->abort();
   while (in_call_.load(std::memory_order_acquire)) std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  worker_.drain();
   if (gpu_) gpu_->drain();
   shared_->withdraw();
 }

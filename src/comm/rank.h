@@ -7,6 +7,7 @@
 #include "comm/graphs.h"
 #include "comm/monitor.h"
 #include "comm/roster.h"
+#include "comm/worker.h"
 #include "gpu/executor.h"
 #include "host/executor.h"
 #include "plan/planner.h"
@@ -26,7 +27,29 @@ class Rank {
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] const std::optional<Device>& device() const { return device_; }
 
+  /// Checks and runs one collective.
   void run(const Arguments& arguments);
+
+  /// Check a call, and add it to the side of the batch on which it runs.
+  void add(Batch& batch, const Arguments& arguments) const;
+  void add(Batch& batch, const TransferArguments& arguments) const;
+  void add_barrier(Batch& batch);
+
+  void launch_on_gpu(const Batch::Side& side);
+  void run_on_cpu(const Batch::Side& side);
+  /// The same on this rank's worker thread.
+  std::shared_future<void> start_on_cpu(Batch::Side side);
+  [[nodiscard]] double simulated_us(const Batch& batch);
+
+  /// A rank's place in its part of a split.
+  struct Share {
+    UniqueId id;
+    int rank;
+    int size;
+  };
+  std::optional<Share> agree_on_split(int colour, int key, const Settings& settings);
+
+  void finish();
   void check();
   void abort();
   void register_buffer(const void* data, std::size_t bytes);
@@ -46,6 +69,13 @@ class Rank {
   [[nodiscard]] std::byte* gpu_address_of(const void* pointer) const;
   /// Also turns the call's pointers into those that the GPU knows.
   [[nodiscard]] bool runs_on_gpu(plan::Call& call) const;
+  template <typename Byte>
+  bool move_to_gpu(Byte*& pointer) const;
+  void run_on_cpu(const plan::Call& call);
+  void launch_on_gpu(const plan::Call& call);
+  void run_side(const Batch::Side& side);
+  template <typename Plain>
+  std::vector<Plain> gather_on_cpu(const Plain& own);
   const plan::Plan& plan_for(plan::Planner& planner, const plan::Call& call);
 
   int rank_;
@@ -54,6 +84,7 @@ class Rank {
   std::vector<int> neighbours_;  ///< the ranks of this host, by seat
   std::vector<int> seat_of_;     ///< of each rank that is reached through memory, and -1 for the others
   std::string why_no_gpu_;
+  std::byte barrier_token_{};
   std::atomic<bool> in_call_{false};
 
   // Later members use earlier ones.
@@ -65,6 +96,7 @@ class Rank {
   std::unique_ptr<host::Executor> cpu_;
   std::unique_ptr<gpu::Executor> gpu_;
   std::unique_ptr<Monitor> monitor_;
+  Worker worker_;
 };
 
 }  // namespace weft::comm

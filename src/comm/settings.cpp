@@ -2,8 +2,11 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cstdlib>
+#include <cstring>
+#include <mutex>
 
 #include "diag/fail.h"
 #include "topology/formats/source_text.h"
@@ -40,6 +43,18 @@ int integer(std::string_view value, int least, int most) {
     fail(ErrorCode::invalid_argument, "it must be a whole number from {} to {}.", least, most);
   }
   return *number;
+}
+
+void narrow_like_nccl(std::string_view value, std::vector<const plan::Algorithm*>& algorithms) {
+  if (algorithms.size() != plan::algorithms().size()) return;
+  const std::string lower = topology::lower_case(value);
+  const auto names = topology::split(lower, "^, ");
+  const auto is_named = [&](const plan::Algorithm* algorithm) {
+    return std::ranges::count(names, algorithm->name) > 0;
+  };
+  if (std::ranges::none_of(algorithms, is_named)) return;
+  std::erase_if(algorithms,
+                [&](const plan::Algorithm* algorithm) { return is_named(algorithm) == lower.starts_with('^'); });
 }
 
 template <std::string Settings::* member>
@@ -91,6 +106,10 @@ constexpr std::array table{
     Setting{"WEFT_SECRET", "text", "", Scope::rank,
             "With NCCL_COMM_ID, what a rank must know to join. Give all ranks the same long, random text.",
             as_text<&Settings::secret>},
+    Setting{"NCCL_ALGO", "list", "", Scope::job,
+            "Ring or Tree, or after ^ the one to avoid, for where WEFT_ALGO leaves the choice open. Other names mean "
+            "nothing here.",
+            [](std::string_view value, Settings& into) { narrow_like_nccl(value, into.algorithms); }},
     Setting{"NCCL_COMM_ID", "host:port", "", Scope::rank,
             "Where rank 0 listens, for jobs that pass no unique id around.", as_text<&Settings::rendezvous_address>},
     Setting{"NCCL_DEBUG", "level", "WARN", Scope::rank,
@@ -104,6 +123,9 @@ constexpr std::array table{
                                                         {"ABORT", LogLevel::info},
                                                         {"TRACE", LogLevel::info}});
             }},
+    Setting{"NCCL_DEBUG_FILE", "path", "", Scope::rank,
+            "Where the log goes instead of standard error. %h is the host name and %p the process id.",
+            as_text<&Settings::log_file>},
     Setting{"NCCL_HOSTID", "text", "", Scope::rank, "Ranks with different values count as being on different hosts.",
             as_text<&Settings::host_id>},
     Setting{"NCCL_IB_DISABLE", "0 or 1", "0", Scope::rank, "Use no RDMA.",
@@ -159,6 +181,25 @@ Settings Settings::from_environment() {
 std::chrono::steady_clock::time_point Settings::start_up_deadline() const {
   using Clock = std::chrono::steady_clock;
   return Clock::now() + std::chrono::duration_cast<Clock::duration>(timeout.value_or(std::chrono::minutes{30}));
+}
+
+void warn_of_ignored_variables() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    std::vector<std::string> ignored;
+    for (char** entry = environ; *entry != nullptr; ++entry) {
+      const std::string_view name{*entry, std::strcspn(*entry, "=")};
+      const bool ours = name.starts_with("NCCL_") || name.starts_with("RCCL_") || name.starts_with("WEFT_");
+      // Container images set NCCL_VERSION to describe themselves.
+      if (ours && name != "NCCL_VERSION" && std::ranges::count(table, name, &Setting::name) == 0) {
+        ignored.push_back(printable(name));
+      }
+    }
+    std::ranges::sort(ignored);
+    if (!ignored.empty()) {
+      log(LogLevel::warning, text("these variables are set but have no effect: {}.", joined(ignored)));
+    }
+  });
 }
 
 std::string describe_settings() {

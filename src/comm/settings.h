@@ -26,6 +26,7 @@ struct Settings {
   std::string hip_library;
   std::string secret;
   LogLevel log_level = LogLevel::warning;
+  std::string log_file;
   std::string interfaces;
   int address_family = 0;
   std::string host_id;
@@ -59,6 +60,9 @@ struct Setting {
 };
 
 std::span<const Setting> setting_table();
+
+/// Lists, once in a process, the NCCL_*, RCCL_* and WEFT_* variables that are set but mean nothing to Weft.
+void warn_of_ignored_variables();
 
 /// The table in Markdown, as in docs/settings.md.
 std::string describe_settings();

@@ -1,23 +1,48 @@
 #include "diag/log.h"
 
+#include <unistd.h>
+
+#include <array>
 #include <atomic>
+#include <cerrno>
 #include <cstdio>
+#include <mutex>
 
 #include "diag/fail.h"
 
 namespace weft {
 namespace {
 std::atomic<LogLevel> threshold{LogLevel::warning};
+std::atomic<std::FILE*> log_file{nullptr};
 }  // namespace
 
 void set_log_level(LogLevel level) { threshold.store(level, std::memory_order_relaxed); }
+
+void set_log_file(std::string_view pattern) {
+  static std::mutex mutex;
+  const std::scoped_lock lock{mutex};
+  if (pattern.empty() || log_file != nullptr) return;
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  std::string path;
+  while (!pattern.empty()) {
+    const bool field = pattern.starts_with("%h") || pattern.starts_with("%p");
+    path += !field ? std::string{pattern[0]} : pattern[1] == 'h' ? host.data() : std::to_string(getpid());
+    pattern.remove_prefix(field ? 2 : 1);
+  }
+  log_file = std::fopen(path.c_str(), "ae");
+  if (const int error = errno; log_file == nullptr) fail_system(error, "open NCCL_DEBUG_FILE " + printable(path, 400));
+}
 
 bool logs(LogLevel level) { return level <= threshold.load(std::memory_order_relaxed); }
 
 void log(LogLevel level, std::string_view message) {
   if (!logs(level)) return;
   const std::string line = text("weft: {}{}\n", level == LogLevel::warning ? "warning: " : "", message);
-  std::fwrite(line.data(), 1, line.size(), stderr);
+  std::FILE* out = log_file.load();
+  if (out == nullptr) out = stderr;
+  std::fwrite(line.data(), 1, line.size(), out);
+  std::fflush(out);
 }
 
 }  // namespace weft

@@ -10,9 +10,12 @@ enum class LogLevel : std::uint8_t { none, warning, info };
 /// Sets the most detailed level that this process prints. Warnings are on by default.
 void set_log_level(LogLevel level);
 
+/// Sends the log to a file, whose name may hold %h for the host and %p for the process. The first such call counts.
+void set_log_file(std::string_view pattern);
+
 [[nodiscard]] bool logs(LogLevel level);
 
-/// Prints one line to standard error, in one write, so that ranks' lines do not mix.
+/// Prints one line in one write, so that ranks' lines do not mix.
 void log(LogLevel level, std::string_view message);
 
 }  // namespace weft

@@ -22,12 +22,12 @@ constexpr const char* weft_kernel_bundle = nullptr;
 
 namespace weft::gpu {
 
-hip::Function load_kernel(const hip::Runtime& runtime, int device) {
+Kernels load_kernels(const hip::Runtime& runtime, int device) {
   static std::mutex mutex;
-  static std::map<std::pair<const hip::Runtime*, int>, hip::Function> loaded;
+  static std::map<std::pair<const hip::Runtime*, int>, Kernels> loaded;
   const std::scoped_lock lock{mutex};
-  hip::Function& kernel = loaded[{&runtime, device}];
-  if (kernel != nullptr) return kernel;
+  Kernels& kernels = loaded[{&runtime, device}];
+  if (kernels.transfers != nullptr) return kernels;
   const void* bundle = weft_kernel_bundle;
   if (bundle == nullptr) {
     fail(ErrorCode::device, "this Weft was built without GPU kernels. Rebuild it with WEFT_GPU_TARGETS set.");
@@ -35,8 +35,9 @@ hip::Function load_kernel(const hip::Runtime& runtime, int device) {
   hip::Module module = nullptr;
   runtime.check(runtime.module_load_data(&module, bundle),
                 "load the kernels; is this GPU's architecture among WEFT_GPU_TARGETS?");
-  runtime.check(runtime.module_get_function(&kernel, module, kernel_name), "find the kernel");
-  return kernel;
+  runtime.check(runtime.module_get_function(&kernels.schedule, module, schedule_kernel_name), "find a kernel");
+  runtime.check(runtime.module_get_function(&kernels.transfers, module, transfer_kernel_name), "find a kernel");
+  return kernels;
 }
 
 }  // namespace weft::gpu

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "gpu/code_object.h"
 #include "gpu/program.h"
 #include "gpu/proxy.h"
 #include "gpu/windows.h"
@@ -28,8 +29,11 @@ class Executor {
   void connect(std::unique_ptr<transport::Network> network, std::vector<transport::Card> cards, Proxy::Options options);
 
   /// Enqueues the call and returns. Calls run in the order in which they were made, whatever their streams.
-  void launch(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call,
-              hip::Stream stream);
+  void launch(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call);
+  /// Enqueues transfers with other ranks, which run at once. They follow, and hold up, all of their streams.
+  void launch(std::span<const plan::PeerTransfer> transfers);
+  /// The same for a transfer of this rank to itself.
+  void copy(const plan::PeerTransfer& receive, const plan::PeerTransfer& send);
   /// Waits for all that was launched.
   void drain();
 
@@ -48,6 +52,13 @@ class Executor {
     return reinterpret_cast<std::uint32_t*>(pinned_.get() + sizeof(Status))[rank];
   }
   [[nodiscard]] Counters* counters_for(plan::Rank rank) const;
+  [[nodiscard]] std::uint32_t* next_lane() const { return reinterpret_cast<std::uint32_t*>(state_.get()); }
+  void follow_last(void* stream);
+  void become_last(void* stream);
+  void launch_kernel(hip::Function kernel, std::uint32_t blocks, void* argument, void* stream);
+  void launch_batch(std::span<const plan::PeerTransfer> batch, void* stream);
+  template <typename Enqueue>
+  void across_streams(std::span<const plan::PeerTransfer> transfers, const Enqueue& enqueue);
   Connection connection_to(plan::Rank rank);
 
   const hip::Runtime& runtime_;
@@ -55,7 +66,7 @@ class Executor {
   plan::Engine engine_;
   std::vector<int> seat_of_;
   transport::Health& health_;
-  hip::Function kernel_ = nullptr;
+  Kernels kernels_;
   hip::Owned<hip::OpaqueStream> own_stream_;
   hip::Owned<hip::OpaqueEvent> last_launch_;
   hip::Memory pinned_;  ///< the Status, then a flag for each rank that has left

@@ -35,6 +35,12 @@ const T* ProgramStore::upload(const std::vector<T>& items) {
   return reinterpret_cast<const T*>(place);
 }
 
+const Connection* ProgramStore::connection_to(plan::Rank peer) {
+  const Connection*& known = connections_[peer];
+  if (known == nullptr) known = upload(std::vector{connect_(peer)});
+  return known;
+}
+
 const Program& ProgramStore::program_for(const plan::Schedule& schedule) {
   if (const auto known = programs_.find(&schedule); known != programs_.end()) return known->second;
   if (schedule.peers.size() > max_peers) {

@@ -18,6 +18,8 @@ class ProgramStore {
 
   /// Uploads the schedule the first time. It must stay at its address.
   const Program& program_for(const plan::Schedule& schedule);
+  /// Likewise the way to one peer, for transfers.
+  const Connection* connection_to(plan::Rank peer);
 
  private:
   template <typename T>
@@ -30,6 +32,7 @@ class ProgramStore {
   std::vector<hip::Memory> chunks_;
   std::byte* next_ = nullptr;
   std::size_t room_ = 0;
+  std::map<plan::Rank, const Connection*> connections_;
   std::map<const plan::Schedule*, Program> programs_;
 };
 

@@ -16,7 +16,7 @@ using namespace std::chrono_literals;
 using transport::Clock;
 
 /// With the windows within a host, this keeps a communicator under 256 MiB of GPU memory.
-constexpr std::size_t gpu_bytes_for_the_network = 120 << 20;
+constexpr std::size_t gpu_bytes_for_the_network = 88 << 20;
 
 template <typename T>
 T acquire(T& word) {
@@ -82,7 +82,7 @@ std::pair<Window, Window> Proxy::windows_for(int rank, std::uint32_t& gone) {
   // Only this thread adds peers, so it may look without the lock.
   auto peer = std::ranges::find(peers_, rank, &Peer::rank);
   if (peer == peers_.end()) {
-    const std::size_t bytes = std::size_t{engine_.lanes} * window_slots * engine_.network_slot_bytes;
+    const std::size_t bytes = std::size_t{engine_.all_lanes()} * window_slots * engine_.network_slot_bytes;
     std::string detour;
     if (!network_->has_rail_to(rank)) {
       detour = "GPU data goes between hosts over TCP, because " + options_.why_no_rdma;
@@ -95,11 +95,11 @@ std::pair<Window, Window> Proxy::windows_for(int rank, std::uint32_t& gone) {
     if (!on_gpu) report_slow_path(detour);
     gpu_bytes_left_ -= on_gpu ? 2 * bytes : 0;
 
-    Peer made{rank, hip::allocate_pinned(runtime_, 2 * sizeof(Mailbox) * engine_.lanes), allocate(bytes, on_gpu),
+    Peer made{rank, hip::allocate_pinned(runtime_, 2 * sizeof(Mailbox) * engine_.all_lanes()), allocate(bytes, on_gpu),
               allocate(bytes, on_gpu), &gone};
-    std::memset(made.mailboxes.get(), 0, 2 * sizeof(Mailbox) * engine_.lanes);
-    made.announced.resize(engine_.lanes);
-    transport::Windows windows{made.out.region, made.in.region, engine_.lanes, window_slots,
+    std::memset(made.mailboxes.get(), 0, 2 * sizeof(Mailbox) * engine_.all_lanes());
+    made.announced.resize(engine_.all_lanes());
+    transport::Windows windows{made.out.region, made.in.region, engine_.all_lanes(), window_slots,
                                engine_.network_slot_bytes};
     if (on_gpu) {
       windows.gpu_copy = [this](void* to, const void* from, std::size_t count) {
@@ -112,7 +112,7 @@ std::pair<Window, Window> Proxy::windows_for(int rank, std::uint32_t& gone) {
   }
   health_.throw_if_failed();
   auto* mailboxes = reinterpret_cast<Mailbox*>(peer->mailboxes.get());
-  return {{mailboxes, peer->in.region.data}, {mailboxes + engine_.lanes, peer->out.region.data}};
+  return {{mailboxes, peer->in.region.data}, {mailboxes + engine_.all_lanes(), peer->out.region.data}};
 }
 
 void Proxy::wake() {
@@ -127,7 +127,7 @@ void Proxy::wake() {
 bool Proxy::carry(Peer& peer, std::uint32_t lane) const {
   transport::Connection& connection = *peer.connection;
   Mailbox& inbox = reinterpret_cast<Mailbox*>(peer.mailboxes.get())[lane];
-  Mailbox& outbox = (&inbox)[engine_.lanes];
+  Mailbox& outbox = (&inbox)[engine_.all_lanes()];
   bool moved = false;
   for (const std::uint32_t released = acquire(outbox.released); connection.released(lane) != released; moved = true) {
     connection.release(lane);
@@ -155,7 +155,7 @@ bool Proxy::carry_all() noexcept {
   bool moved = false;
   try {
     for (auto peer = peers_.begin(); peer != peers_.end() && !health_.failed(); ++peer) {
-      for (std::uint32_t lane = 0; lane < engine_.lanes; ++lane) moved = carry(*peer, lane) || moved;
+      for (std::uint32_t lane = 0; lane < engine_.all_lanes(); ++lane) moved = carry(*peer, lane) || moved;
       network_->write(*peer->connection);
       if (peer->connection->peer_is_gone()) release(*peer->gone, 1U);
     }

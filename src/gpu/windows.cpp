@@ -47,8 +47,8 @@ Windows::Windows(const hip::Runtime& runtime, int device, const plan::Engine& en
                  hip::Stream stream)
     : runtime_{runtime},
       seat_{seat},
-      mailbox_bytes_{engine.lanes * sizeof(Mailbox)},
-      window_bytes_{mailbox_bytes_ + std::size_t{engine.lanes} * window_slots * engine.slot_bytes},
+      mailbox_bytes_{engine.all_lanes() * sizeof(Mailbox)},
+      window_bytes_{mailbox_bytes_ + std::size_t{engine.all_lanes()} * window_slots * engine.slot_bytes},
       memory_(seats) {
   if (seats == 1) return;
   memory_[seat] = allocate_coherent(runtime, window_bytes_ * (seats - 1));

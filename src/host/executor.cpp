@@ -1,5 +1,9 @@
 #include "host/executor.h"
 
+#include <cstring>
+
+#include "host/transfers.h"
+
 namespace weft::host {
 namespace {
 
@@ -38,6 +42,23 @@ void Executor::run(const plan::Schedule& schedule, const plan::Pipeline& pipelin
                               [&] { run_through_windows(schedule, pipeline, call, streaming); })) {
     for (const plan::Rank peer : schedule.peers) bytes_sent_[peer] += call.block_bytes;
   }
+}
+
+void Executor::run(std::span<const plan::PeerTransfer> transfers) { run_transfers(links_, transfers, bytes_sent_); }
+
+/// A piece of the input times the call's factor. It is valid until the next step.
+const std::byte* Executor::multiplied(const plan::Call& call, const std::byte* input, std::size_t bytes) {
+  const std::size_t element = size_of(call.type);
+  if (factors_.size() < bytes) factors_.resize(bytes);
+  products_.resize(factors_.size());
+  std::memcpy(factors_.data(), &call.factor.bits, element);
+  for (std::size_t filled = element; filled < bytes; filled *= 2) {
+    std::memcpy(&factors_[filled], factors_.data(), std::min(filled, bytes - filled));
+  }
+  const std::array sources{Job::Source{input, 1}, Job::Source{factors_.data(), 1}};
+  std::byte* const destination = products_.data();
+  reducer_for(call.type, ReduceOp::product)({sources, {&destination, 1}, bytes, false}, ranks_);
+  return destination;
 }
 
 void Executor::run_through_windows(const plan::Schedule& schedule, const plan::Pipeline& pipeline,
@@ -110,9 +131,13 @@ void Executor::run_step(const Run& run, const plan::Step& step, std::uint64_t ti
                        ? run.call.input + in_block(source)
                        : reinterpret_cast<const std::byte*>(run.peers[source.peer].in + source.where * grain),
                    source.terms};
+    if (run.call.factor.applies && source.peer == plan::Operand::local) {
+      sources_[i].data = multiplied(run.call, sources_[i].data, extent.bytes);
+    }
   }
   // A piece of the input that starts a message may go without being copied, unless the output will overwrite it.
-  const bool lendable = sources.size() == 1 && sources[0].peer == plan::Operand::local && !run.call.in_place;
+  const bool lendable =
+      sources.size() == 1 && sources[0].peer == plan::Operand::local && !run.call.in_place && !run.call.factor.applies;
   std::size_t count = 0;
   for (const plan::Operand& destination : destinations) {
     if (destination.peer == plan::Operand::local) {

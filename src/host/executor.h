@@ -18,6 +18,9 @@ class Executor {
   /// Returns when this rank's output is complete. `pipeline` has one lane.
   void run(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call);
 
+  /// Returns when all have been received or have left the buffers.
+  void run(std::span<const plan::PeerTransfer> transfers);
+
   /// The bytes sent to each rank so far.
   [[nodiscard]] const std::vector<std::uint64_t>& bytes_sent() const { return bytes_sent_; }
 
@@ -36,6 +39,7 @@ class Executor {
 
   void run_through_windows(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call,
                            bool streaming);
+  const std::byte* multiplied(const plan::Call& call, const std::byte* input, std::size_t bytes);
   void run_tick(const Run& run, std::uint64_t tick);
   void run_step(const Run& run, const plan::Step& step, std::uint64_t tick);
 
@@ -46,6 +50,8 @@ class Executor {
   std::vector<Peer> peers_;
   std::vector<Job::Source> sources_;
   std::vector<std::byte*> destinations_;
+  std::vector<std::byte> factors_;
+  std::vector<std::byte> products_;
   std::vector<std::uint64_t> bytes_sent_;
 };
 

@@ -42,6 +42,7 @@ double cut_bound(const std::vector<Part>& parts, Collective collective, double r
     double blocks = collective == Collective::all_reduce || !part.has_root ? 1 : 0;
     if (collective == Collective::all_gather || collective == Collective::reduce_scatter) blocks = ranks - part.ranks;
     if (collective == Collective::all_to_all) blocks = (ranks - part.ranks) * part.ranks;
+    if (is_exchange(collective) && has_root(collective)) blocks = part.has_root ? ranks - part.ranks : part.ranks;
     slowest = std::max(slowest, blocks / part.gb_per_s);
   }
   // Among k parts, each element of an AllReduce crosses at least 2 (k - 1) times.
@@ -49,7 +50,7 @@ double cut_bound(const std::vector<Part>& parts, Collective collective, double r
   return collective == Collective::all_reduce ? std::max(slowest, crossings / total_gb_per_s) : slowest;
 }
 
-Bound across_hosts(const RankGraph& graph, Request request) {
+std::optional<Bound> by_cuts(const RankGraph& graph, Request request) {
   std::vector<Part> hosts;
   std::vector<Part> sites;
   for (int host = 0; host < graph.host_count(); ++host) {
@@ -57,8 +58,9 @@ Bound across_hosts(const RankGraph& graph, Request request) {
     const int root_site = graph.host_of(request.root) == host ? fabric.site_of(graph.seat_of(request.root)) : -1;
     std::set<int> nics;
     for (int site = 0; site < fabric.sites(); ++site) {
-      std::set<int> entrances{fabric.way_in(site).resources.back()};
-      nics.insert(*entrances.begin());
+      std::set<int> entrances;
+      nics.insert(fabric.way_in(site).resources.back());
+      if (graph.host_count() > 1) entrances.insert(fabric.way_in(site).resources.back());
       for (int from = 0; from < fabric.sites(); ++from) {
         const Route& route = fabric.route(from, site);
         if (from != site && route.kind == Route::Kind::edge && !route.resources.empty()) {
@@ -74,6 +76,7 @@ Bound across_hosts(const RankGraph& graph, Request request) {
   }
   const double by_hosts = cut_bound(hosts, request.collective, graph.size());
   const double by_sites = sites.size() < 2 ? 0 : cut_bound(sites, request.collective, graph.size());
+  if (by_hosts == 0 && by_sites == 0) return std::nullopt;
   return by_hosts >= by_sites ? Bound{by_hosts, "what must cross the NICs"}
                               : Bound{by_sites, "what must enter each GPU, over xGMI or its NIC"};
 }
@@ -81,7 +84,8 @@ Bound across_hosts(const RankGraph& graph, Request request) {
 }  // namespace
 
 std::optional<Bound> bound_of(const RankGraph& graph, Request request) {
-  return graph.host_count() == 1 ? within_a_host(graph, request) : across_hosts(graph, request);
+  const bool packs = graph.host_count() == 1 && !(is_exchange(request.collective) && has_root(request.collective));
+  return packs ? within_a_host(graph, request) : by_cuts(graph, request);
 }
 
 Bound lane_bound_of(int ranks, Collective collective, const Engine& engine) {
@@ -90,7 +94,7 @@ Bound lane_bound_of(int ranks, Collective collective, const Engine& engine) {
     const Layout layout = layout_of({collective, 0}, ranks, rank);
     blocks += layout.input_blocks + layout.output_blocks;
   }
-  const double passes = (ranks - 1.0) * (collective == Collective::all_reduce ? 2 : message_blocks(collective, ranks));
+  const double passes = (ranks - 1.0) * (collective == Collective::all_reduce ? 2 : has_root(collective) ? 1 : ranks);
   return {(blocks + 2 * passes) / ranks / (engine.lanes * engine.lane_gb_per_s),
           "what the lanes must read and write, at their assumed rate"};
 }

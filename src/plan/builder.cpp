@@ -49,11 +49,11 @@ void ScheduleBuilder::all_reduce(const Place& place, Slice slice) {
   }
 }
 
-void ScheduleBuilder::send(std::span<const Rank> path, Slice slice) {
+void ScheduleBuilder::send(std::span<const Rank> path, Slice slice, int input_block, int output_block) {
   const auto hop = static_cast<std::size_t>(std::ranges::find(path, rank_) - path.begin());
   if (hop == path.size()) return;
-  const End from = hop == 0 ? End{own_buffer, path.back(), 1} : End{path[hop - 1], 0, 1};
-  const End to = hop + 1 == path.size() ? End{own_buffer, path.front(), 0} : End{path[hop + 1], 0, 0};
+  const End from = hop == 0 ? End{own_buffer, input_block, 1} : End{path[hop - 1], 0, 1};
+  const End to = hop + 1 == path.size() ? End{own_buffer, output_block, 0} : End{path[hop + 1], 0, 0};
   const std::uint64_t flow = static_cast<std::uint64_t>(path.front()) << 32 | static_cast<std::uint64_t>(path.back());
   drafts_.push_back({static_cast<int>(hop), flow, slice, {from}, {to}});
 }

@@ -37,8 +37,8 @@ class ScheduleBuilder {
   void broadcast(const Place& place, Slice slice, int output_block);
   /// Up the tree and back down it.
   void all_reduce(const Place& place, Slice slice);
-  /// Moves a slice of the first rank's block for the last along `path`, into the last rank's block for the first.
-  void send(std::span<const Rank> path, Slice slice);
+  /// Moves a slice of the first rank's input block along `path`, into the last rank's output block.
+  void send(std::span<const Rank> path, Slice slice, int input_block, int output_block);
   /// Hands the input to all `ranks`, and combines what they hand over.
   void exchange_and_reduce(int ranks);
 

@@ -25,7 +25,7 @@ int message_blocks(Collective collective, int ranks) {
 }
 
 double bus_factor(Collective collective, int ranks) {
-  if (has_root(collective)) return 1;
+  if (has_root(collective) && !is_exchange(collective)) return 1;
   return (collective == Collective::all_reduce ? 2.0 : 1.0) * (ranks - 1) / ranks;
 }
 

@@ -9,10 +9,19 @@ namespace weft::plan {
 
 using Rank = int;
 
-enum class Collective : std::uint8_t { all_reduce, all_to_all, all_gather, reduce_scatter, broadcast, reduce };
+enum class Collective : std::uint8_t {
+  all_reduce,
+  all_to_all,
+  all_gather,
+  reduce_scatter,
+  broadcast,
+  reduce,
+  gather,
+  scatter
+};
 
-inline constexpr std::array<std::string_view, 6> collective_names{"all_reduce",     "all_to_all", "all_gather",
-                                                                  "reduce_scatter", "broadcast",  "reduce"};
+inline constexpr std::array<std::string_view, 8> collective_names{
+    "all_reduce", "all_to_all", "all_gather", "reduce_scatter", "broadcast", "reduce", "gather", "scatter"};
 
 constexpr std::string_view name_of(Collective collective) { return collective_names[static_cast<int>(collective)]; }
 
@@ -27,8 +36,11 @@ struct Request {
   auto operator<=>(const Request&) const = default;
 };
 
-constexpr bool has_root(Collective collective) {
-  return collective == Collective::broadcast || collective == Collective::reduce;
+constexpr bool has_root(Collective collective) { return collective >= Collective::broadcast; }
+
+/// Whether each block goes from one rank to one other, along a path rather than a tree.
+constexpr bool is_exchange(Collective collective) {
+  return collective == Collective::all_to_all || collective >= Collective::gather;
 }
 
 /// The blocks that one rank's buffers hold; 0 for a buffer that it does not use.
@@ -45,6 +57,8 @@ constexpr Layout layout_of(const Request& request, int ranks, Rank rank) {
     case Collective::reduce_scatter: return {ranks, 1};
     case Collective::broadcast: return {if_root, 1};
     case Collective::reduce: return {1, if_root};
+    case Collective::gather: return {1, if_root * ranks};
+    case Collective::scatter: return {if_root * ranks, 1};
     case Collective::all_reduce: break;
   }
   return {1, 1};

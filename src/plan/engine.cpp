@@ -19,6 +19,7 @@ Engine Engine::cpu(int peers, int remote_peers) {
   constexpr std::uint32_t slots = 8;
   return {
       .lanes = 1,
+      .transfer_lanes = 1,
       .slots = slots,
       .slot_bytes = slot_bytes_within(window_budget, std::uint64_t{slots} * peers, 16 << 10, 64 << 10),
       .network_slot_bytes = slot_bytes_within(window_budget, std::uint64_t{slots} * remote_peers, 64 << 10, 256 << 10),
@@ -37,6 +38,7 @@ Engine Engine::gpu(int compute_units, int peers) {
   // Less than half of the GPU, and a power of two, so that round-robin placement loads all XCDs alike.
   const std::uint32_t lanes = std::bit_floor(static_cast<std::uint32_t>(std::clamp((compute_units - 1) / 2, 1, 64)));
   return {.lanes = lanes,
+          .transfer_lanes = std::max(lanes / 4, std::min(lanes, 2U)),
           .slots = slots,
           .slot_bytes = slot_bytes_within(window_budget, std::uint64_t{lanes} * slots * peers, 1 << 10, 256 << 10),
           .network_slot_bytes = 64 << 10,

@@ -8,6 +8,7 @@ namespace weft::plan {
 /// limits are the real ones. All ranks must use the same values.
 struct Engine {
   std::uint32_t lanes;               ///< independent pipelines: workgroups on a GPU
+  std::uint32_t transfer_lanes;      ///< further ones, for sends and receives
   std::uint32_t slots;               ///< messages in flight for each lane and peer
   std::uint32_t slot_bytes;          ///< the longest message within a host
   std::uint32_t network_slot_bytes;  ///< and between hosts
@@ -17,6 +18,8 @@ struct Engine {
   double tick_us;                    ///< fences and barriers
   double message_us;                 ///< for each message sent or received
   double step_us;                    ///< to decode a step
+
+  [[nodiscard]] std::uint32_t all_lanes() const { return lanes + transfer_lanes; }
 
   /// One CPU thread, for a rank with up to `peers` others on its host and `remote_peers` elsewhere.
   static Engine cpu(int peers, int remote_peers);

@@ -2,6 +2,7 @@
 
 // What an executor needs to run a schedule. GPU kernels include this file, so it holds plain data and arithmetic only.
 
+#include <cstddef>
 #include <cstdint>
 
 namespace weft::plan {
@@ -26,6 +27,13 @@ struct Step {
   std::uint16_t sources;
   std::uint16_t destinations;
   std::uint32_t terms;  ///< the sum over the sources
+};
+
+/// What a rank multiplies its own input by, and rounds, before a sum.
+struct Factor {
+  bool applies;
+  std::uint64_t bits;       ///< of one element
+  const std::byte* on_gpu;  ///< or, if this is not null, where a kernel finds it
 };
 
 /// A half-open range of stages.

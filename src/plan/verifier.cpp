@@ -169,7 +169,8 @@ class Verifier {
   [[nodiscard]] Value expected(Rank rank, std::uint32_t block) const {
     if (std::cmp_greater_equal(block, layout_of(request_, ranks_, rank).output_blocks)) return {};
     if (request_.collective == Collective::all_to_all) return {{block, rank}};
-    if (request_.collective == Collective::all_gather) return {{block, 0}};
+    if (request_.collective == Collective::all_gather || request_.collective == Collective::gather) return {{block, 0}};
+    if (request_.collective == Collective::scatter) return {{request_.root, rank}};
     if (request_.collective == Collective::broadcast) return {{request_.root, 0}};
     Value all;
     for (Rank from = 0; from < ranks_; ++from) {
@@ -180,8 +181,9 @@ class Verifier {
 
   /// The output block that an input block is when the call is in place.
   [[nodiscard]] std::int64_t alias_of(Rank rank, std::uint32_t input_block) const {
-    if (request_.collective == Collective::all_gather) return rank;
-    return std::int64_t{input_block} - (request_.collective == Collective::reduce_scatter ? rank : 0);
+    const Layout layout = layout_of(request_, ranks_, rank);
+    if (layout.output_blocks > layout.input_blocks) return rank;
+    return std::int64_t{input_block} - (layout.input_blocks > layout.output_blocks ? rank : 0);
   }
 
   void check_buffers(Rank rank) const {

@@ -1,10 +1,11 @@
+#include <cstring>
+
 #include "boundary.h"
 
 namespace {
 
 using weft::DataType;
-using weft::rccl::communicator_of;
-using weft::rccl::guarded;
+using namespace weft::rccl;
 
 // Weft's enumerations have RCCL's values, as far as RCCL's go.
 static_assert(static_cast<int>(DataType::bfloat16) == ncclBfloat16 &&
@@ -20,14 +21,32 @@ DataType type_of(ncclDataType_t datatype, ncclComm_t comm) {
   return number == ncclFloat8e4m3 ? DataType::float8_e4m3_fnuz : DataType::float8_e5m2_fnuz;
 }
 
-weft::ReduceOp op_of(ncclRedOp_t op) { return static_cast<weft::ReduceOp>(op); }
+/// RCCL's operation as Weft's, with the options that go with it.
+struct Reduction {
+  Reduction(ncclRedOp_t given, ncclDataType_t datatype, ncclComm_t comm, hipStream_t stream)
+      : op{static_cast<weft::ReduceOp>(given)}, options{.stream = stream} {
+    if (given < ncclNumOps) return;
+    const auto found = required(comm, "comm").operations.find(given);
+    if (found == comm->operations.end()) refuse("unknown operation " + std::to_string(given) + ".");
+    const ncclComm::PreMulSum& sum = found->second;
+    if (sum.type != datatype) refuse("the operation was made for another data type.");
+    op = weft::ReduceOp::sum;
+    options.factor_on_gpu = sum.device_factor != nullptr;
+    options.factor = options.factor_on_gpu ? sum.device_factor : &sum.host_factor;
+  }
+
+  weft::ReduceOp op;
+  weft::CallOptions options;
+};
 
 }  // namespace
 
 ncclResult_t ncclAllReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, ncclRedOp_t op,
                            ncclComm_t comm, hipStream_t stream) {
   return guarded(__func__, [&] {
-    communicator_of(comm).all_reduce(sendbuff, recvbuff, count, type_of(datatype, comm), op_of(op), {.stream = stream});
+    const Reduction reduction{op, datatype, comm, stream};
+    communicator_of(comm).all_reduce(sendbuff, recvbuff, count, type_of(datatype, comm), reduction.op,
+                                     reduction.options);
   });
 }
 
@@ -53,8 +72,9 @@ ncclResult_t ncclAllGather(const void* sendbuff, void* recvbuff, size_t sendcoun
 ncclResult_t ncclReduceScatter(const void* sendbuff, void* recvbuff, size_t recvcount, ncclDataType_t datatype,
                                ncclRedOp_t op, ncclComm_t comm, hipStream_t stream) {
   return guarded(__func__, [&] {
-    communicator_of(comm).reduce_scatter(sendbuff, recvbuff, recvcount, type_of(datatype, comm), op_of(op),
-                                         {.stream = stream});
+    const Reduction reduction{op, datatype, comm, stream};
+    communicator_of(comm).reduce_scatter(sendbuff, recvbuff, recvcount, type_of(datatype, comm), reduction.op,
+                                         reduction.options);
   });
 }
 
@@ -73,7 +93,73 @@ ncclResult_t ncclBcast(void* buff, size_t count, ncclDataType_t datatype, int ro
 ncclResult_t ncclReduce(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, ncclRedOp_t op,
                         int root, ncclComm_t comm, hipStream_t stream) {
   return guarded(__func__, [&] {
-    communicator_of(comm).reduce(sendbuff, recvbuff, count, type_of(datatype, comm), op_of(op), root,
-                                 {.stream = stream});
+    const Reduction reduction{op, datatype, comm, stream};
+    communicator_of(comm).reduce(sendbuff, recvbuff, count, type_of(datatype, comm), reduction.op, root,
+                                 reduction.options);
+  });
+}
+
+ncclResult_t ncclGather(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, int root,
+                        ncclComm_t comm, hipStream_t stream) {
+  return guarded(__func__, [&] {
+    communicator_of(comm).gather(sendbuff, recvbuff, count, type_of(datatype, comm), root, {.stream = stream});
+  });
+}
+
+ncclResult_t ncclScatter(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype, int root,
+                         ncclComm_t comm, hipStream_t stream) {
+  return guarded(__func__, [&] {
+    communicator_of(comm).scatter(sendbuff, recvbuff, count, type_of(datatype, comm), root, {.stream = stream});
+  });
+}
+
+ncclResult_t ncclAllToAllv(const void* sendbuff, const size_t* sendcounts, const size_t* sdispls, void* recvbuff,
+                           const size_t* recvcounts, const size_t* rdispls, ncclDataType_t datatype, ncclComm_t comm,
+                           hipStream_t stream) {
+  return guarded(__func__, [&] {
+    communicator_of(comm).all_to_all_v(sendbuff, sendcounts, sdispls, recvbuff, recvcounts, rdispls,
+                                       type_of(datatype, comm), {.stream = stream});
+  });
+}
+
+ncclResult_t ncclAlltoAllv(const void* sendbuff, const size_t* sendcounts, const size_t* sdispls, void* recvbuff,
+                           const size_t* recvcounts, const size_t* rdispls, ncclDataType_t datatype, ncclComm_t comm,
+                           hipStream_t stream) {
+  return ncclAllToAllv(sendbuff, sendcounts, sdispls, recvbuff, recvcounts, rdispls, datatype, comm, stream);
+}
+
+ncclResult_t ncclSend(const void* sendbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
+                      hipStream_t stream) {
+  return guarded(__func__, [&] {
+    communicator_of(comm).send(sendbuff, count, type_of(datatype, comm), peer, {.stream = stream});
+  });
+}
+
+ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int peer, ncclComm_t comm,
+                      hipStream_t stream) {
+  return guarded(__func__, [&] {
+    communicator_of(comm).receive(recvbuff, count, type_of(datatype, comm), peer, {.stream = stream});
+  });
+}
+
+ncclResult_t ncclRedOpCreatePreMulSum(ncclRedOp_t* op, void* scalar, ncclDataType_t datatype,
+                                      ncclScalarResidence_t residence, ncclComm_t comm) {
+  return guarded(__func__, [&] {
+    if (scalar == nullptr) refuse("scalar is null.");
+    const std::size_t bytes = weft::size_of(type_of(datatype, comm));
+    ncclComm::PreMulSum sum{datatype, 0, residence == ncclScalarDevice ? scalar : nullptr};
+    if (residence != ncclScalarDevice) std::memcpy(&sum.host_factor, scalar, bytes);
+    int& next = required(comm, "comm").next_operation;
+    required(op, "op") = static_cast<ncclRedOp_t>(next);
+    comm->operations[next] = sum;
+    next = next == ncclMaxRedOp ? ncclNumOps : next + 1;
+  });
+}
+
+ncclResult_t ncclRedOpDestroy(ncclRedOp_t op, ncclComm_t comm) {
+  return guarded(__func__, [&] {
+    if (required(comm, "comm").operations.erase(op) == 0) {
+      refuse("operation " + std::to_string(op) + " was not made on this communicator.");
+    }
   });
 }

@@ -1,11 +1,41 @@
 #include <algorithm>
 #include <bit>
+#include <cstddef>
+#include <utility>
 
 #include "boundary.h"
 
-using weft::rccl::communicator_of;
-using weft::rccl::guarded;
-using weft::rccl::required;
+using namespace weft::rccl;
+
+namespace {
+
+/// Every version of the struct starts alike, and has `blocking`. Weft has no use for the other members.
+bool is_blocking(const ncclConfig_t* config, bool otherwise) {
+  if (config == nullptr) return otherwise;
+  if (config->magic != NCCL_API_MAGIC || config->size < offsetof(ncclConfig_t, cgaClusterSize)) {
+    refuse("config was not set to NCCL_CONFIG_INITIALIZER.");
+  }
+  if (config->blocking == NCCL_CONFIG_UNDEF_INT) return otherwise;
+  if (config->blocking != 0 && config->blocking != 1) {
+    refuse("config's blocking is " + std::to_string(config->blocking) + ", not 0 or 1.");
+  }
+  return config->blocking == 1;
+}
+
+ncclResult_t init_rank(ncclComm_t* comm, int size, const ncclUniqueId& id, int rank, int device,
+                       const ncclConfig_t* config) {
+  required(comm, "comm") = nullptr;
+  auto made = std::make_unique<ncclComm>();
+  made->blocking = is_blocking(config, true);
+  made->await_later(start(made->blocking, [=, slot = made->communicator] {
+    slot->emplace(std::bit_cast<weft::UniqueId>(id), rank, size, weft::CommunicatorOptions{.device = device});
+  }));
+  const ncclResult_t result = result_of_start(made->blocking, made->pending());
+  *comm = made.release();
+  return result;
+}
+
+}  // namespace
 
 ncclResult_t ncclGetVersion(int* version) {
   return guarded(__func__, [&] { required(version, "version") = NCCL_VERSION_CODE; });
@@ -19,28 +49,86 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* uniqueId) {
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank) {
+  return guarded(__func__, [&] { return init_rank(comm, nranks, commId, rank, weft::current_device(), nullptr); });
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int nranks, ncclUniqueId commId, int rank, ncclConfig_t* config) {
+  return guarded(__func__, [&] { return init_rank(comm, nranks, commId, rank, weft::current_device(), config); });
+}
+
+// One id is enough, since its server holds no connection open.
+ncclResult_t ncclCommInitRankScalable(ncclComm_t* newcomm, int nranks, int myrank, int nId, ncclUniqueId* commIds,
+                                      ncclConfig_t* config) {
   return guarded(__func__, [&] {
-    required(comm, "comm") = nullptr;
-    *comm = new ncclComm{{std::bit_cast<weft::UniqueId>(commId), rank, nranks}};
+    if (nId < 1) refuse("nId is " + std::to_string(nId) + ", and at least one id is needed.");
+    return init_rank(newcomm, nranks, required(commIds, "commIds"), myrank, weft::current_device(), config);
   });
 }
 
-ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  delete comm;
-  return ncclSuccess;
+ncclResult_t ncclCommInitAll(ncclComm_t* comm, int ndev, const int* devlist) {
+  return guarded(__func__, [&] {
+    if (ndev < 1 || ndev > 512) refuse("ndev is " + std::to_string(ndev) + ", not from 1 to 512.");
+    std::fill_n(&required(comm, "comm"), ndev, nullptr);
+    const auto id = std::bit_cast<ncclUniqueId>(weft::UniqueId::create());
+    const bool has_gpu = weft::current_device() >= 0;
+    ncclGroupStart();
+    for (int rank = 0; rank < ndev; ++rank) {
+      const int device = !has_gpu ? weft::CommunicatorOptions::no_device : devlist != nullptr ? devlist[rank] : rank;
+      init_rank(comm + rank, ndev, id, rank, device, nullptr);
+    }
+    const ncclResult_t result = ncclGroupEnd();
+    for (int rank = 0; result != ncclSuccess && rank < ndev; ++rank) {
+      ncclCommDestroy(std::exchange(comm[rank], nullptr));
+    }
+    return result;
+  });
 }
 
+ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm, ncclConfig_t* config) {
+  return guarded(__func__, [&] {
+    required(newcomm, "newcomm") = nullptr;
+    if (color < 0 && color != NCCL_SPLIT_NOCOLOR) {
+      refuse("color is " + std::to_string(color) + ", neither NCCL_SPLIT_NOCOLOR nor 0 or more.");
+    }
+    auto made = std::make_unique<ncclComm>();
+    made->blocking = is_blocking(config, required(comm, "comm").blocking);
+    const std::shared_future<void> work =
+        start(comm->blocking, [=, before = comm->pending(), whole = comm->communicator, part = made->communicator] {
+          before.get();
+          *part = whole->value().split(color, key);
+        });
+    const ncclResult_t result = result_of_start(comm->blocking, work);
+    comm->await_later(work);
+    made->await_later(work);
+    if (color >= 0) *newcomm = made.release();
+    return result;
+  });
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  return guarded(__func__, [&] { communicator_of(comm).finish(); });
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  const std::unique_ptr<ncclComm> owned{comm};
+  return guarded(__func__, [&] {
+    if (owned) owned->pending().wait();
+  });
+}
+
+// A start-up cannot be interrupted. Its thread is left to end, and to free what it made.
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
   const std::unique_ptr<ncclComm> owned{comm};
   return guarded(__func__, [&] {
-    if (owned) owned->communicator.abort();
+    if (owned && is_ready(owned->pending()) && owned->communicator->has_value()) owned->communicator->value().abort();
   });
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* asyncError) {
   return guarded(__func__, [&] {
-    const weft::Communicator& communicator = communicator_of(comm);
-    required(asyncError, "asyncError") = guarded("an earlier call", [&] { communicator.check(); });
+    const bool ready = is_ready(required(comm, "comm").pending());
+    required(asyncError, "asyncError") =
+        ready ? guarded("an earlier call", [&] { comm->get().check(); }) : ncclInProgress;
   });
 }
 
@@ -54,25 +142,4 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank) {
 
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device) {
   return guarded(__func__, [&] { required(device, "device") = std::max(communicator_of(comm).device(), -1); });
-}
-
-ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle) {
-  return guarded(__func__, [&] {
-    required(handle, "handle") = nullptr;
-    communicator_of(comm).register_buffer(buff, size);
-    *handle = &comm->registered.emplace_back(buff, size);
-  });
-}
-
-ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle) {
-  return guarded(__func__, [&] {
-    auto& registered = required(comm, "comm").registered;
-    if (handle == nullptr) return;
-    const auto entry = std::ranges::find_if(registered, [&](const auto& buffer) { return &buffer == handle; });
-    if (entry == registered.end()) {
-      throw weft::Error{weft::ErrorCode::invalid_usage, "the handle is not one of this communicator's."};
-    }
-    comm->communicator.deregister_buffer(entry->first, entry->second);
-    registered.erase(entry);
-  });
 }

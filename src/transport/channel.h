@@ -9,6 +9,10 @@ namespace weft::transport {
 /// The messages that a channel can have in flight in each direction.
 inline constexpr std::uint32_t channel_slots = 8;
 
+/// Each pair of ranks has a channel for each of these.
+enum class Queue : std::uint8_t { collectives, transfers };
+inline constexpr int queue_count = 2;
+
 /// A queue of messages to one peer and another from it. Messages are written and read in place, in a fixed window of
 /// slots, and both ends know each one's length. Nothing here blocks, except `sleep`.
 class Channel {

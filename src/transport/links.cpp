@@ -32,23 +32,19 @@ Links::Links(SharedHost& host, std::unique_ptr<Network> network, Health& health,
       spins_{host.is_crowded() ? 1
              : network         ? spins_beside_a_network
                                : spins_with_a_cpu_each},
-      channels_(options_.seat_of.size()),
       remote_(options_.seat_of.size()),
-      network_{std::move(network)} {
-  for (int rank = 0; rank < std::ssize(channels_); ++rank) {
-    if (options_.seat_of[rank] >= 0 && rank != health.rank()) channels_[rank] = &host.channel(options_.seat_of[rank]);
-  }
-}
+      network_{std::move(network)} {}
 
-Channel& Links::connect(int rank) {
-  remote_[rank] = std::make_unique<NetChannel>(*network_, rank, options_.network_slot_bytes);
-  channels_[rank] = remote_[rank].get();
-  health_.throw_if_failed();
-  return *channels_[rank];
+RemotePeer& Links::remote(int rank) {
+  if (!remote_[rank]) {
+    remote_[rank] = std::make_unique<RemotePeer>(*network_, rank, options_.network_slot_bytes);
+    health_.throw_if_failed();
+  }
+  return *remote_[rank];
 }
 
 void Links::flush(int rank) {
-  if (remote_[rank]) wait(rank, [&] { return remote_[rank]->try_flush(); });
+  if (remote_[rank]) wait(rank, [&] { return remote_[rank]->channel(Queue::collectives).try_flush(); });
 }
 
 void Links::check_health() {
@@ -86,7 +82,8 @@ void Links::wait_patiently(int rank, bool (*ready)(void*), void* argument) {
                                   health_.name_of(rank), warn_after.count()));
     }
     health_.throw_if_failed();
-    awaited.sleep(longest_sleep);
+    // Memory and the network cannot be slept on together, and `ready` may look at both.
+    awaited.sleep(network_ ? 1ms : longest_sleep);
   }
 }
 

@@ -16,6 +16,7 @@ class Links {
   struct Options {
     /// The seat of each rank that shares memory with this one, and -1 for the others.
     std::vector<int> seat_of;
+    std::uint32_t slot_bytes = 0;
     std::uint32_t network_slot_bytes = 0;
     std::optional<std::chrono::duration<double>> timeout;
   };
@@ -24,7 +25,13 @@ class Links {
   Links(SharedHost& host, std::unique_ptr<Network> network, Health& health, Options options);
 
   /// A rank on another host is connected the first time.
-  [[nodiscard]] Channel& channel(int rank) { return channels_[rank] != nullptr ? *channels_[rank] : connect(rank); }
+  [[nodiscard]] Channel& channel(int rank, Queue queue = Queue::collectives) {
+    const int seat = options_.seat_of[rank];
+    return seat >= 0 ? host_.channel(seat, queue) : remote(rank).channel(queue);
+  }
+  [[nodiscard]] std::uint32_t slot_bytes(int rank) const {
+    return options_.seat_of[rank] >= 0 ? options_.slot_bytes : options_.network_slot_bytes;
+  }
   [[nodiscard]] Network* network() { return network_.get(); }
 
   /// Blocks until all that was posted to `rank` has left, so that the caller may go and do something else.
@@ -49,11 +56,14 @@ class Links {
   const std::byte* receive(int rank, Channel& channel, std::size_t bytes, std::uint32_t signature) {
     Channel::Message message{};
     wait(rank, [&] { return (message = channel.try_receive(bytes)).data != nullptr; });
-    if (message.signature != signature) [[unlikely]] {
-      health_.report_mismatch(rank);
-      health_.throw_if_failed();
-    }
+    check_signature(rank, message, signature);
     return message.data;
+  }
+  void check_signature(int rank, const Channel::Message& message, std::uint32_t signature) {
+    if (message.signature == signature) [[likely]]
+      return;
+    health_.report_mismatch(rank);
+    health_.throw_if_failed();
   }
 
   /// Copies from the private memory of a rank on this host, which the kernel must allow.
@@ -68,7 +78,7 @@ class Links {
 #endif
   }
 
-  Channel& connect(int rank);
+  RemotePeer& remote(int rank);
   void wait_patiently(int rank, bool (*ready)(void*), void* argument);
   void check_health();
 
@@ -76,8 +86,8 @@ class Links {
   Health& health_;
   Options options_;
   int spins_;
-  std::vector<Channel*> channels_;
-  std::vector<std::unique_ptr<NetChannel>> remote_;
+
+  std::vector<std::unique_ptr<RemotePeer>> remote_;
   std::unique_ptr<Network> network_;  ///< last, so that it stops before its windows go
 };
 

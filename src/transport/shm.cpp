@@ -47,19 +47,25 @@ std::size_t windows_start(int seats) {
 
 os::Descriptor SharedHost::create(int seats, std::uint32_t slot_bytes) {
   // Pages are only allocated when touched, so windows that no plan uses cost nothing.
-  return os::create_shared_memory(
-      "weft", windows_start<Header, Seat>(seats) + ShmChannel::bytes(slot_bytes) * seats * (seats - 1) / 2);
+  return os::create_shared_memory("weft", windows_start<Header, Seat>(seats) +
+                                              ShmChannel::bytes(slot_bytes) * queue_count * seats * (seats - 1) / 2);
 }
 
 SharedHost::SharedHost(const os::Descriptor& memory, int seat, int seats, std::uint32_t slot_bytes)
-    : memory_{memory}, seat_{seat}, seats_{seats}, cookie_{random_secret()[0]}, channels_(seats) {
+    : memory_{memory},
+      seat_{seat},
+      seats_{seats},
+      cookie_{random_secret()[0]},
+      channels_(static_cast<std::size_t>(seats) * queue_count) {
   Seat& self = state_of(seat);
-  for (int peer = 0; peer < seats; ++peer) {
+  for (int index = 0; index < seats * queue_count; ++index) {
+    const int peer = index / queue_count;
     if (peer == seat) continue;
     const auto [low, high] = std::minmax(seat, peer);
-    std::byte* pair = memory_.data() + windows_start<Header, Seat>(seats) +
-                      ShmChannel::bytes(slot_bytes) * (high * (high - 1) / 2 + low);
-    channels_[peer] =
+    std::byte* pair =
+        memory_.data() + windows_start<Header, Seat>(seats) +
+        ShmChannel::bytes(slot_bytes) * ((high * (high - 1) / 2 + low) * queue_count + index % queue_count);
+    channels_[index] =
         std::make_unique<ShmChannel>(pair, slot_bytes, seat < peer, self.doorbell, state_of(peer).doorbell);
   }
 

@@ -10,7 +10,7 @@
 
 namespace weft::transport {
 
-/// One rank's view of the memory that the ranks of a host share: a channel for each pair of seats, who is still
+/// One rank's view of the memory that the ranks of a host share: channels for each pair of seats, who is still
 /// there, and the first failure.
 class SharedHost {
  public:
@@ -22,7 +22,9 @@ class SharedHost {
   SharedHost& operator=(const SharedHost&) = delete;
   ~SharedHost();
 
-  [[nodiscard]] Channel& channel(int seat) { return *channels_[seat]; }
+  [[nodiscard]] Channel& channel(int seat, Queue queue) {
+    return *channels_[seat * queue_count + static_cast<int>(queue)];
+  }
 
   /// Marks this seat as taken for as long as the calling thread lives, or until it calls `leave`. The kernel takes the
   /// mark away if the process dies, whatever its children inherited.

@@ -79,8 +79,8 @@ TEST_P(Rdma, KeepsToTheDevicesNamed) {
 TEST_P(Rdma, StaysRightWhileRailsDieAndReturnAtRandom) {
   std::atomic<bool> calm{false};
   std::jthread storm;
-  bool stop = false;
-  std::barrier in_step{2, [&]() noexcept { stop = calm; }};
+  std::atomic<bool> stop{false};
+  std::barrier in_step{2, [&]() noexcept { stop = calm.load(); }};
   job(2).run([&](comm::Rank& rank) {
     Exercise{}.run_and_check(rank);
     if (rank.rank() == 0) {
@@ -102,7 +102,7 @@ TEST_P(Rdma, StaysRightWhileRailsDieAndReturnAtRandom) {
         calm = true;
       }};
     }
-    for (std::size_t call = 0; !stop; ++call, in_step.arrive_and_wait()) {
+    for (std::size_t call = 0; !stop.load(); ++call, in_step.arrive_and_wait()) {
       const Collective collective = call % 2 == 0 ? Collective::all_reduce : Collective::all_to_all;
       Exercise{.request = {collective}, .count = 400'000 + call, .registered = call % 4 < 2}.run_and_check(rank);
     }

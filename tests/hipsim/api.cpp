@@ -88,6 +88,7 @@ struct Module {
 };
 struct Function {
   int device;
+  std::string name;
 };
 struct PointerAttributes {
   int type;
@@ -361,18 +362,18 @@ int hipModuleGetFunction(void** function, void* module, const char* name) {
     require(function != nullptr && name != nullptr);
     const Module loaded = Handles<Module>::get(module);
     require(has_kernel(loaded.code, name), not_found);
-    *function = Handles<Function>::add({loaded.device});
+    *function = Handles<Function>::add({loaded.device, name});
   });
 }
 int hipModuleLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                           unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** arguments,
                           void** extra) {
   return api([&] {
-    const int device = Handles<Function>::get(function).device;
+    const auto [device, name] = Handles<Function>::get(function);
     require(device == device_of(stream, current), invalid_handle);
     require(grid_x > 0 && grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1, invalid_configuration);
     require(shared_bytes <= 64 << 10 && arguments != nullptr && extra == nullptr);
-    enqueue(stream, current, prepare_launch(device, grid_x, block_x, arguments));
+    enqueue(stream, current, prepare_launch(name, device, grid_x, block_x, arguments));
   });
 }
 

@@ -12,6 +12,7 @@ std::string_view code_for_this_gpu(const void* image);
 bool has_kernel(std::string_view code, std::string_view name);
 
 /// Copies the kernel's argument now, and returns the work of running it.
-std::function<void()> prepare_launch(int device, unsigned blocks, unsigned threads, void** arguments);
+std::function<void()> prepare_launch(std::string_view name, int device, unsigned blocks, unsigned threads,
+                                     void** arguments);
 
 }  // namespace hipsim

@@ -64,8 +64,9 @@ struct Memory {
 
   /// The caller holds the mutex.
   const Allocation* find(const void* address) {
-    auto after = allocations.upper_bound(reinterpret_cast<std::uintptr_t>(address));
-    return after != allocations.begin() && (--after)->second->region.holds(address, 1) ? after->second.get() : nullptr;
+    const auto after = allocations.upper_bound(reinterpret_cast<std::uintptr_t>(address));
+    const Allocation* before = after == allocations.begin() ? nullptr : std::prev(after)->second.get();
+    return before != nullptr && before->region.holds(address, 1) ? before : nullptr;
   }
 };
 

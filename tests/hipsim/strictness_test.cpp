@@ -41,7 +41,7 @@ TEST_F(Hipsim, CatchesTheHostTouchingDeviceMemory) {
 
 TEST_F(Hipsim, CatchesAKernelTouchingWhatItCannotReach) {
   const auto touch = [&](void* address) {
-    launch(gpu::load_kernel(hip_, 0), {.next_lane = static_cast<std::uint32_t*>(address)});
+    launch(gpu::load_kernels(hip_, 0).schedule, {.next_lane = static_cast<std::uint32_t*>(address)});
     hip_.stream_synchronize(stream_.get());
   };
   std::uint32_t on_stack = 0;
@@ -92,9 +92,9 @@ TEST_F(Hipsim, RejectsWhatHipRejects) {
   EXPECT_EQ(hip_.stream_synchronize(reinterpret_cast<hip::Stream>(host.data())), 400);
   hip::Module module = nullptr;
   EXPECT_EQ(hip_.module_load_data(&module, host.data()), 200);
-  EXPECT_EQ(launch(gpu::load_kernel(hip_, 0), {}, 2048), 9);
+  EXPECT_EQ(launch(gpu::load_kernels(hip_, 0).schedule, {}, 2048), 9);
   const hip::DeviceScope scope{hip_, 1};
-  EXPECT_EQ(launch(gpu::load_kernel(hip_, 1), {}), 400) << "the kernel is another device's than the stream";
+  EXPECT_EQ(launch(gpu::load_kernels(hip_, 1).schedule, {}), 400) << "the kernel is another device's than the stream";
   EXPECT_EQ(hip_.get_last_error(), 400);
   EXPECT_EQ(hip_.get_last_error(), hip::success);
 }
@@ -105,10 +105,10 @@ TEST_F(Hipsim, FindsCodeForTheBuiltTargetsAndNoOther) {
   for (std::string target; targets >> target;) {
     setenv("HIPSIM_ARCH", target.c_str(), 1);
     const hip::DeviceScope scope{hip_, device};
-    EXPECT_NE(gpu::load_kernel(hip_, device++), nullptr);
+    EXPECT_NE(gpu::load_kernels(hip_, device++).schedule, nullptr);
   }
   setenv("HIPSIM_ARCH", "gfx906", 1);
-  EXPECT_THROW(gpu::load_kernel(hip_, device), Error);
+  EXPECT_THROW(gpu::load_kernels(hip_, device).schedule, Error);
   unsetenv("HIPSIM_ARCH");
 }
 

@@ -41,7 +41,7 @@ TEST(Verifier, FindsRanksThatWaitForEachOther) {
 
 TEST(Verifier, FindsAPutThatNobodyTakes) {
   const auto one_sided = [](ScheduleBuilder& plan, Rank rank) {
-    if (rank == 0) plan.send(std::array{0, 1}, {});
+    if (rank == 0) plan.send(std::array{0, 1}, {}, 1, 0);
   };
   EXPECT_THAT(flaw_in(two_ranks(1, one_sided), Collective::all_to_all), HasSubstr("deadlock: rank 1 never takes"));
 }

@@ -19,11 +19,14 @@ def exports_of(library):
 
 class Libraries(unittest.TestCase):
     def test_the_drop_in_exports_its_header_and_nothing_else(self):
-        declared = re.findall(r"^\S.* (nccl\w+)\(", (ROOT / "include/rccl/rccl.h").read_text(), re.MULTILINE)
-        self.assertCountEqual(exports_of("librccl.so.1"), declared)
+        declared = re.findall(r"^\w.* ((?:nccl|msccl)\w+)\(", (ROOT / "include/rccl/rccl.h").read_text(), re.MULTILINE)
+        exports = [name.partition("(")[0] for name in exports_of("librccl.so.1")]
+        self.assertCountEqual(exports, [*declared, *(f"p{name}" for name in declared), "ncclCommDump"])
 
     def test_libweft_exports_only_its_api(self):
-        public = re.compile(r"(\w+ (name )?for )?weft::(Communicator|UniqueId|Error)\b(?!::Impl)")
+        public = re.compile(
+            r"(\w+ (name )?for )?weft::(Communicator|UniqueId|Error|Request|group_\w+|(de)?allocate|current_device)\b(?!::Impl)"
+        )
         exports = exports_of("libweft.so")
         self.assertIn("weft::UniqueId::create()", exports)
         self.assertEqual([name for name in exports if not public.match(name)], [])

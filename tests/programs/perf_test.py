@@ -46,6 +46,13 @@ class Perf(unittest.TestCase):
         self.assert_right(perf(3, "broadcast", *everything), 36)
         self.assert_right(perf(1, "all_gather", *everything, "-t", 3), 12)
 
+    def test_gather_scatter_and_transfers(self):
+        for memory in ({}, HIPSIM):
+            for program in ("gather", "scatter"):
+                self.assert_right(perf(3, program, *QUICK, "-r", "all", **memory), 15)
+            for program in ("sendrecv", "alltoallv"):
+                self.assertEqual([row[8] for row in rows_of(perf(3, program, *QUICK, **memory))], ["0"] * 5)
+
     def test_the_header_says_what_ran_where(self):
         self.assertIn("run on the CPU; no GPU was found", perf(1, "all_reduce", *QUICK))
         for memory in ("fine", "host", "managed"):
@@ -60,10 +67,16 @@ class Perf(unittest.TestCase):
             self.assertAlmostEqual(float(row[7]), float(row[6]) * factor, delta=0.02)
 
     def test_mpi_agrees_on_the_same_buffers(self):
-        for program in ("all_reduce", "alltoall", "all_gather", "reduce_scatter", "broadcast", "reduce"):
+        for program in (path.name.removesuffix("_perf") for path in (BUILD / "perf").glob("*_perf")):
             table = perf(2, program, "-b", "1M", "-e", "1M", "--compare-mpi")
             self.assert_right(table)
             self.assertIn("Speedup over MPI", table)
+
+    def test_random_programs_give_what_mpi_gives(self):
+        for ranks, transport in ((2, "auto"), (5, "auto"), (4, "tcp")):
+            for memory in ({}, HIPSIM):
+                command = (ROOT / "scripts/mpirun-local", "-np", ranks, BUILD / "tests/against_mpi")
+                self.assertIn("calls match MPI", run(*command, WEFT_TRANSPORT=transport, **memory))
 
     def test_a_wrong_result_fails_the_run(self):
         with tempfile.TemporaryDirectory() as folder:

@@ -6,8 +6,8 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("WEFT_BUILD", ROOT / "build/release"))
-CAPTURES = Path(os.environ.get("WEFT_CAPTURES", ROOT.parent / "shared/machines"))
+BUILD = Path(os.environ.get("TEST_BUILD", ROOT / "build/release"))
+CAPTURES = Path(os.environ.get("TEST_CAPTURES", ROOT.parent / "shared/machines"))
 HIPSIM = {"WEFT_HIP_LIBRARY": str(BUILD / "tests/libhipsim.so")}
 
 needs_captures = unittest.skipUnless(CAPTURES.is_dir(), f"no captures of real machines in {CAPTURES}")

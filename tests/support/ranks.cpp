@@ -31,7 +31,12 @@ double output_value(const Exercise& exercise, int rank, int ranks, std::size_t i
   const auto block = static_cast<int>(index / count);
   const Collective collective = exercise.request.collective;
   if (collective == Collective::all_to_all) return input_value(exercise, block, ranks, rank * count + index % count);
-  if (collective == Collective::all_gather) return input_value(exercise, block, ranks, index % count);
+  if (collective == Collective::scatter) {
+    return input_value(exercise, exercise.request.root, ranks, rank * count + index);
+  }
+  if (collective == Collective::all_gather || collective == Collective::gather) {
+    return input_value(exercise, block, ranks, index % count);
+  }
   if (collective == Collective::broadcast) return input_value(exercise, exercise.request.root, ranks, index);
   if (collective == Collective::reduce_scatter) index += rank * count;
   double result = input_value(exercise, 0, ranks, index);
@@ -129,9 +134,9 @@ void Exercise::run_and_check(comm::Rank& rank) const {
   const plan::Layout layout = plan::layout_of(request, ranks, own);
   const std::size_t largest = block * plan::message_blocks(request.collective, ranks);
   const std::size_t first = 64 + misalignment;
-  const std::size_t input = first + (in_place && request.collective == Collective::all_gather ? own * block : 0);
+  const std::size_t input = first + (in_place && layout.output_blocks > layout.input_blocks ? own * block : 0);
   const std::size_t output =
-      !in_place ? first + largest + 64 : first + (request.collective == Collective::reduce_scatter ? own * block : 0);
+      !in_place ? first + largest + 64 : first + (layout.input_blocks > layout.output_blocks ? own * block : 0);
 
   std::vector<std::byte> image(first + 2 * (largest + 64), std::byte{0x5c});
   fill(type, &image[input], count * layout.input_blocks,

@@ -13,7 +13,8 @@ class BrokenPeer : public ::testing::Test {
  protected:
   BrokenPeer() {
     network_->start({network_->card(), network_->card()});
-    channel_ = std::make_unique<NetChannel>(*network_, 0, 4096);
+    peer_ = std::make_unique<RemotePeer>(*network_, 0, 4096);
+    channel_ = &peer_->channel(Queue::collectives);
   }
   ~BrokenPeer() override {
     socket_ = {};
@@ -32,7 +33,8 @@ class BrokenPeer : public ::testing::Test {
   Deadline deadline_ = Clock::now() + std::chrono::seconds{20};
   Health health_{1, {"rank 0", "rank 1"}};
   Secret secret_ = random_secret();
-  std::unique_ptr<NetChannel> channel_;
+  std::unique_ptr<RemotePeer> peer_;
+  Channel* channel_ = nullptr;
   std::unique_ptr<Network> network_ = std::make_unique<Network>(
       health_, choose_interface(list_interfaces(), "=lo", AF_INET).address, secret_, NetworkOptions{});
   Socket socket_;

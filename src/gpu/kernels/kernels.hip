@@ -2,9 +2,18 @@
 #include "gpu/kernels/amdgpu.h"
 
 #include "gpu/kernels/lane.h"
+#include "gpu/kernels/transfers.h"
 
-extern "C" __attribute__((global, amdgpu_flat_work_group_size(weft::gpu::block_threads, weft::gpu::block_threads))) void
-weft_run_schedule(const weft::gpu::Launch launch) {
-  __attribute__((shared)) weft::gpu::LaneState state;
-  weft::gpu::run_lane(weft::gpu::device::Block{}, launch, state);
+using namespace weft::gpu;
+
+#define WEFT_KERNEL extern "C" __attribute__((global, amdgpu_flat_work_group_size(block_threads, block_threads))) void
+
+WEFT_KERNEL weft_run_schedule(const Launch launch) {
+  __attribute__((shared)) LaneState state;
+  run_lane(device::Block{}, launch, state);
+}
+
+WEFT_KERNEL weft_run_transfers(const TransferLaunch launch) {
+  __attribute__((shared)) TransferState state;
+  run_transfers(device::Block{}, launch, state);
 }

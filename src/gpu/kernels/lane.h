@@ -5,6 +5,7 @@
 
 #include "gpu/kernels/launch.h"
 #include "gpu/kernels/move.h"
+#include "gpu/kernels/signals.h"
 
 namespace weft::gpu {
 
@@ -65,10 +66,7 @@ class PeerTick {
     Counters& counters = state_.counters[peer_];
     Mailbox* mailbox = mailbox_in(connection_.out);
     if (out_bytes_ > 0) {
-      device::store_relaxed(&mailbox->bytes[counters.posted % window_slots], out_bytes_);
-      device::store_release(&mailbox->flags[counters.posted % window_slots],
-                            std::uint64_t{launch_.signature} << 32 | (counters.posted + 1));
-      ++counters.posted;
+      post_message(mailbox, counters.posted++, out_bytes_, launch_.signature);
       counters.bytes_sent += out_bytes_;
     }
     if (in_bytes_ > 0) device::store_release(&mailbox->released, ++counters.released);
@@ -78,14 +76,11 @@ class PeerTick {
   [[nodiscard]] WEFT_DEVICE Mailbox* mailbox_in(Window window) const { return window.mailboxes + lane_; }
 
   [[nodiscard]] WEFT_DEVICE std::uint64_t slot_in(Window window, std::uint32_t message) const {
-    return reinterpret_cast<std::uint64_t>(window.slots) +
-           std::uint64_t{lane_ * window_slots + message % window_slots} * connection_.slot_bytes;
+    return window.slot(lane_, message, connection_.slot_bytes);
   }
 
   [[nodiscard]] WEFT_DEVICE bool report(Fault fault) const {
-    device::store_relaxed(&launch_.status->fault,
-                          static_cast<std::uint64_t>(connection_.rank) << 32 | static_cast<std::uint32_t>(fault));
-    device::store_release(&launch_.status->stop, 1U);
+    report_fault(launch_.status, connection_.rank, fault);
     return false;
   }
 
@@ -120,29 +115,25 @@ class PeerTick {
 /// keeps all links busy at once, with no wave waiting for another.
 WEFT_DEVICE inline void run_steps(const Launch& launch, const LaneState& state, std::uint32_t lane, std::uint64_t tick,
                                   std::uint32_t first, std::uint32_t count, std::uint32_t thread) {
-  constexpr std::uint32_t waves = block_threads / wave_threads;
   const std::uint32_t wave = device::uniform(thread / wave_threads);
-  std::uint32_t index = (lane * waves + wave) % count;
+  std::uint32_t index = (lane * block_waves + wave) % count;
   for (std::uint32_t done = 0; done < count; ++done, index = index + 1 == count ? 0 : index + 1) {
     const plan::Step step = device::constant(launch.program.steps + first + index);
     const plan::Extent extent = launch.pipeline.extent(step, lane, tick);
     const auto bytes = static_cast<std::uint32_t>(extent.bytes);
     const Operands operands{launch, state.in, state.out, step, extent.offset};
-    for (std::uint32_t begin = (wave - index) % waves * tile_bytes; begin < bytes; begin += waves * tile_bytes) {
-      move_tile(operands, begin, bytes - begin < tile_bytes ? bytes : begin + tile_bytes, thread % wave_threads);
-    }
+    for_each_tile(wave - index, bytes, [&](std::uint32_t begin, std::uint32_t end) WEFT_INLINE {
+      move_tile(operands, begin, end, thread % wave_threads);
+    });
   }
 }
 
 WEFT_DEVICE inline void run_lane(const device::Block& block, const Launch& launch, LaneState& state) {
   const Program& program = launch.program;
-  // Blocks take lanes in the order in which they start. However few are resident, every rank is then running the lowest
-  // unfinished lane, and lanes do not depend on each other, so the launch makes progress.
   block.phase([&](std::uint32_t thread) WEFT_INLINE {
     if (thread != 0) return;
-    state.lane = device::fetch_increment(launch.next_lane);
+    state.lane = take_lane(launch.next_lane, launch.pipeline.lanes);
     state.failed = 0;
-    if (state.lane + 1 == launch.pipeline.lanes) device::store_relaxed(launch.next_lane, 0U);
   });
   const std::uint32_t lane = device::uniform(state.lane);
   const auto counters_of = [&](std::uint32_t peer) WEFT_INLINE {

@@ -8,6 +8,12 @@
 #include "plan/step.h"
 #include "weft/types.h"
 
+#ifdef __HIP__
+#define WEFT_ANYWHERE __attribute__((host, device))
+#else
+#define WEFT_ANYWHERE
+#endif
+
 namespace weft::gpu {
 
 inline constexpr std::uint32_t wave_threads = 64;
@@ -15,7 +21,11 @@ inline constexpr std::uint32_t block_threads = 512;
 /// A lane keeps the state of each peer in its block's shared memory.
 inline constexpr std::uint32_t max_peers = 512;
 inline constexpr std::uint32_t window_slots = 2;
-inline constexpr const char* kernel_name = "weft_run_schedule";
+/// The transfers of one launch, which fit a kernel's 4 KiB of arguments.
+inline constexpr std::uint32_t max_transfers = 120;
+inline constexpr std::uint8_t no_transfer = 0xff;
+inline constexpr const char* schedule_kernel_name = "weft_run_schedule";
+inline constexpr const char* transfer_kernel_name = "weft_run_transfers";
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's members are not for device code in every toolchain
 
@@ -37,6 +47,12 @@ struct Counters {
 struct Window {
   Mailbox* mailboxes;
   std::byte* slots;
+
+  [[nodiscard]] WEFT_ANYWHERE std::uint64_t slot(std::uint32_t lane, std::uint32_t message,
+                                                 std::uint32_t slot_bytes) const {
+    return reinterpret_cast<std::uint64_t>(slots) +
+           std::uint64_t{lane * window_slots + message % window_slots} * slot_bytes;
+  }
 };
 
 /// How a kernel reaches one peer.
@@ -70,7 +86,7 @@ struct Program {
   std::uint32_t peers;
 };
 
-/// The kernel's argument. It is launched with one block for each lane of the pipeline.
+/// The schedule kernel's argument. It is launched with one block for each lane of the pipeline.
 struct Launch {
   plan::Pipeline pipeline;
   Program program;
@@ -83,6 +99,28 @@ struct Launch {
   std::uint32_t ranks;
   DataType type;
   ReduceOp op;
+  plan::Factor factor;
 };
+
+struct Transfer {
+  const Connection* connection;
+  std::byte* data;
+  std::uint64_t bytes;
+  std::uint32_t signature;
+  bool sends;
+  std::uint8_t after;  ///< the one before it in the same queue, or `no_transfer`
+};
+
+/// The transfer kernel's argument.
+struct TransferLaunch {
+  std::uint32_t* next_lane;
+  Status* status;
+  std::uint32_t first_lane;  ///< in the windows; those before it are for collectives
+  std::uint32_t lanes;
+  std::uint32_t blocks;  ///< the lanes that have work
+  std::uint32_t count;
+  Transfer transfers[max_transfers];  // NOLINT(modernize-avoid-c-arrays)
+};
+static_assert(sizeof(TransferLaunch) <= 4096);
 
 }  // namespace weft::gpu

@@ -15,6 +15,19 @@ inline constexpr std::uint32_t pack_bytes = 16;
 inline constexpr std::uint32_t sweep_bytes = wave_threads * pack_bytes;
 inline constexpr std::uint32_t tile_bytes = packs_in_flight * sweep_bytes;
 
+/// `count` units, a sweep apart.
+template <typename Unit, std::uint32_t count>
+WEFT_DEVICE inline void load_units(const std::byte* from, Unit (&units)[count]) {
+  WEFT_UNROLL
+  for (std::size_t i = 0; i < count; ++i) units[i] = device::load<Unit>(from + i * sweep_bytes);
+}
+
+template <typename Unit, std::uint32_t count>
+WEFT_DEVICE inline void store_units(std::byte* to, const Unit (&units)[count]) {
+  WEFT_UNROLL
+  for (std::size_t i = 0; i < count; ++i) device::store(to + i * sweep_bytes, units[i]);
+}
+
 /// Where one step's operands are in the current tick.
 struct Operands {
   const Launch& launch;
@@ -36,21 +49,20 @@ struct Operands {
     return reinterpret_cast<std::byte*>(at);  // NOLINT(performance-no-int-to-ptr)
   }
 
-  /// `count` units, a sweep apart.
   template <typename Unit, std::uint32_t count>
   WEFT_DEVICE void read(plan::Operand source, std::uint32_t at, Unit (&units)[count]) const {
-    const std::byte* from = address(source, launch.input, in) + at;
-    WEFT_UNROLL
-    for (std::size_t i = 0; i < count; ++i) units[i] = device::load<Unit>(from + i * sweep_bytes);
+    load_units(address(source, launch.input, in) + at, units);
   }
 
   template <typename Unit, std::uint32_t count>
   WEFT_DEVICE void write(std::uint32_t at, const Unit (&units)[count]) const {
     for (std::uint32_t destination = 0; destination < step.destinations; ++destination) {
-      std::byte* to = address(operand(step.sources + destination), launch.output, out) + at;
-      WEFT_UNROLL
-      for (std::size_t i = 0; i < count; ++i) device::store(to + i * sweep_bytes, units[i]);
+      store_units(address(operand(step.sources + destination), launch.output, out) + at, units);
     }
+  }
+
+  [[nodiscard]] WEFT_DEVICE bool has_factor(plan::Operand source) const {
+    return launch.factor.applies && source.peer == plan::Operand::local;
   }
 };
 
@@ -89,6 +101,16 @@ struct Reduce {
     __builtin_memcpy(bits, units, sizeof bits);
     WEFT_UNROLL
     for (std::uint32_t i = 0; i < elements; ++i) values[i] = Format::decode(bits[i]);
+    if (operands.has_factor(source)) {
+      const plan::Factor& given = operands.launch.factor;
+      Element factor;
+      __builtin_memcpy(&factor, &given.bits, sizeof factor);
+      if (given.on_gpu != nullptr) factor = device::load<Element>(given.on_gpu);
+      WEFT_UNROLL
+      for (Wide& value : values) {
+        value = Format::decode(Format::encode(numeric::combine(ReduceOp::product, value, Format::decode(factor))));
+      }
+    }
     if (operands.launch.op != ReduceOp::average) return;
     WEFT_UNROLL
     for (Wide& value : values) value = numeric::entering(ReduceOp::average, value, source.terms);
@@ -125,10 +147,19 @@ struct Reduce {
 
 // NOLINTEND(modernize-avoid-c-arrays)
 
+inline constexpr std::uint32_t block_waves = block_threads / wave_threads;
+
+/// Gives `visit` the start and end of one wave's tiles. The waves' turns must differ modulo their number.
+template <typename Visit>
+WEFT_DEVICE inline void for_each_tile(std::uint32_t turn, std::uint32_t bytes, const Visit& visit) {
+  for (std::uint32_t begin = turn % block_waves * tile_bytes; begin < bytes; begin += block_waves * tile_bytes) {
+    visit(begin, bytes - begin < tile_bytes ? bytes : begin + tile_bytes);
+  }
+}
+
 /// One thread's share of the tile from `begin` to `end`: whole packs, then the elements that are left.
-template <typename Mover>
-WEFT_DEVICE inline void move_tile(const Operands& operands, std::uint32_t begin, std::uint32_t end,
-                                  std::uint32_t thread) {
+template <typename Mover, typename Where>
+WEFT_DEVICE inline void move_tile(const Where& operands, std::uint32_t begin, std::uint32_t end, std::uint32_t thread) {
   using Element = typename Mover::Element;
   if (Mover::packs == packs_in_flight && end - begin == tile_bytes) {
     Mover::template move<device::Pack, Mover::packs>(operands, begin + thread * pack_bytes);
@@ -144,7 +175,7 @@ WEFT_DEVICE inline void move_tile(const Operands& operands, std::uint32_t begin,
 
 WEFT_DEVICE inline void move_tile(const Operands& operands, std::uint32_t begin, std::uint32_t end,
                                   std::uint32_t thread) {
-  if (operands.step.sources == 1) {
+  if (operands.step.sources == 1 && !operands.has_factor(operands.operand(0))) {
     move_tile<Copy>(operands, begin, end, thread);
   } else {
     numeric::with_format(operands.launch.type, [&]<typename Format>(Format) WEFT_INLINE {

@@ -16,6 +16,7 @@ struct Problem {
   Forests& forests;
 
   [[nodiscard]] bool is(Collective collective) const { return request.collective == collective; }
+  [[nodiscard]] bool is_exchange() const { return plan::is_exchange(request.collective); }
   [[nodiscard]] bool on_one_host() const { return graph.host_count() == 1; }
 };
 

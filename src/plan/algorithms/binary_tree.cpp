@@ -7,7 +7,7 @@ namespace weft::plan {
 namespace {
 
 std::string_view obstacle(const Problem& problem) {
-  if (problem.is(Collective::all_to_all)) return not_for_this_collective;
+  if (problem.is_exchange()) return not_for_this_collective;
   return problem.on_one_host() && !problem.graph.fabric_of(0).all_pairs_allowed() ? "it would use a dead link" : "";
 }
 

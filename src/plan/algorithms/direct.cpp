@@ -10,7 +10,7 @@ namespace {
 constexpr int max_hosts = 32;
 
 Schedule build(const Problem& problem, Rank rank) {
-  Schedule schedule = problem.is(Collective::all_to_all)
+  Schedule schedule = problem.is_exchange()
                           ? exchange(problem, rank, Effort::shallow)
                           : along_trees(problem, rank, Hierarchy{problem, rank, Effort::shallow, star}.family());
   schedule.direct_exchange = (problem.is(Collective::all_to_all) || problem.is(Collective::all_gather)) &&
@@ -20,8 +20,7 @@ Schedule build(const Problem& problem, Rank rank) {
 }
 
 std::string_view size_obstacle(const Problem& problem) {
-  return problem.graph.host_count() > max_hosts && !problem.is(Collective::all_to_all) ? "it is for up to 32 hosts"
-                                                                                       : "";
+  return problem.graph.host_count() > max_hosts && !problem.is_exchange() ? "it is for up to 32 hosts" : "";
 }
 
 std::string_view direct_obstacle(const Problem& problem) {

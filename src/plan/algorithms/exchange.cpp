@@ -56,6 +56,9 @@ class Exchange {
   }
 
   void add(ScheduleBuilder& plan, Rank sender, Rank receiver) {
+    const bool gathers = problem_.is(Collective::gather);
+    const bool scatters = problem_.is(Collective::scatter);
+    if ((gathers && receiver != problem_.request.root) || (scatters && sender != problem_.request.root)) return;
     const RankGraph& graph = problem_.graph;
     const int host = graph.host_of(sender);
     const Fabric& fabric = graph.fabric_of(host);
@@ -67,7 +70,7 @@ class Exchange {
       path_.clear();
       for (const int seat : branch.seats) path_.push_back(graph.ranks_of(host)[seat]);
       if (remote) path_.push_back(receiver);
-      plan.send(path_, branch.slice);
+      plan.send(path_, branch.slice, gathers ? 0 : receiver, scatters ? 0 : sender);
     }
   }
 
@@ -79,7 +82,7 @@ class Exchange {
 };
 
 std::string_view relay_obstacle(const Problem& problem) {
-  if (!problem.is(Collective::all_to_all)) return not_for_this_collective;
+  if (!problem.is_exchange()) return not_for_this_collective;
   return {};
 }
 

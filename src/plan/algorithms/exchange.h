@@ -4,8 +4,8 @@
 
 namespace weft::plan {
 
-/// AllToAll. Within a host, a block follows the branches of its sender's forest. A block for another host first goes
-/// that way to the local rank on its receiver's rail, and crosses from there.
+/// AllToAll, Gather and Scatter. Within a host, a block follows the branches of its sender's forest. A block for
+/// another host first goes that way to the local rank on its receiver's rail, and crosses from there.
 Schedule exchange(const Problem& problem, Rank rank, Effort effort);
 
 }  // namespace weft::plan

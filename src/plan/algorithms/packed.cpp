@@ -5,9 +5,7 @@
 namespace weft::plan {
 namespace {
 
-std::string_view obstacle(const Problem& problem) {
-  return problem.is(Collective::all_to_all) ? not_for_this_collective : "";
-}
+std::string_view obstacle(const Problem& problem) { return problem.is_exchange() ? not_for_this_collective : ""; }
 
 Schedule build(const Problem& problem, Rank rank) {
   if (!problem.on_one_host() || !problem.is(Collective::all_reduce)) {

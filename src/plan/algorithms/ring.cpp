@@ -12,7 +12,7 @@ namespace {
 constexpr int max_hosts = 64;
 
 std::string_view obstacle(const Problem& problem) {
-  if (problem.is(Collective::all_to_all)) return not_for_this_collective;
+  if (problem.is_exchange()) return not_for_this_collective;
   if (!problem.on_one_host()) return problem.graph.host_count() > max_hosts ? "it is for up to 64 hosts" : "";
   return problem.forests.rings(problem.graph.fabric_of(0)).empty() ? "no ring avoids the dead links" : "";
 }

@@ -16,7 +16,7 @@ struct TreeFamily {
   std::function<void(Rank root, const TreeVisitor&)> for_each_tree;
 };
 
-/// Every collective but AllToAll is a matter of trees. Broadcast and Reduce use the root's. In AllGather and
+/// Every collective that is no exchange is a matter of trees. Broadcast and Reduce use the root's. In AllGather and
 /// ReduceScatter each rank is the root for its block, and in AllReduce for its share of the only block.
 Schedule along_trees(const Problem& problem, Rank rank, const TreeFamily& family);
 

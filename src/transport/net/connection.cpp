@@ -134,7 +134,7 @@ void Connection::dispatch(const Posting& posting) {
 
 /// `live_` must be up to date.
 void Connection::transmit(Fragment& fragment, std::size_t path) {
-  Queue& queue = queues_[fragment.frame.queue];
+  Counts& queue = queues_[fragment.frame.queue];
   fragment.frame.released = queue.reported = queue.released;
   if (!live_.empty()) {
     RailLink& link = *live_[path % live_.size()];
@@ -176,7 +176,7 @@ std::optional<std::uint32_t> Connection::arrived(std::uint32_t queue, std::uint3
 
 /// Receipts usually ride on data. One goes by itself only when half of the window is owed.
 void Connection::release(std::uint32_t queue) {
-  Queue& state = queues_[queue];
+  Counts& state = queues_[queue];
   incoming_[windows_.slot_of(queue, state.released++)] = {};
   if (2 * (state.released - state.reported) >= windows_.slots) send_receipt(queue);
 }
@@ -198,6 +198,13 @@ std::byte* Connection::place(const Frame& frame) {
                            : windows_.in.data + windows_.offset_of(frame.queue, frame.sequence) + frame.offset;
 }
 
+/// Paths overtake each other, so a receipt may be old. One for no queue is a probe.
+void Connection::take_receipt(std::uint32_t queue, std::uint32_t released) {
+  if (queue >= queues_.size()) return;
+  Counts& counts = queues_[queue];
+  if (released - counts.released_by_peer <= counts.posted - counts.released_by_peer) counts.released_by_peer = released;
+}
+
 void Connection::deliver(const Frame& frame, const std::byte* copy) {
   if (frame.kind == Frame::Kind::data) {
     check_fragment(frame);
@@ -211,11 +218,7 @@ void Connection::deliver(const Frame& frame, const std::byte* copy) {
     incomplete_ -= std::cmp_equal(std::popcount(message.present), message.fragments) ? 1 : 0;
   }
   if (frame.kind == Frame::Kind::data || frame.kind == Frame::Kind::receipt) {
-    // Paths overtake each other, so a receipt may be old. One for no queue is a probe.
-    Queue* queue = frame.queue < queues_.size() ? &queues_[frame.queue] : nullptr;
-    if (queue != nullptr && frame.released - queue->released_by_peer <= queue->posted - queue->released_by_peer) {
-      queue->released_by_peer = frame.released;
-    }
+    take_receipt(frame.queue, frame.released);
     return;
   }
   const std::string_view payload{reinterpret_cast<const char*>(copy), frame.bytes};
@@ -251,7 +254,7 @@ void Connection::resend_after_fence(int rail, std::string_view arrivals) {
   };
   for (std::uint32_t queue = 0; queue < windows_.queues; ++queue) {
     const std::uint32_t released = word(queue, 0);
-    deliver({.kind = Frame::Kind::receipt, .queue = queue, .released = released}, nullptr);
+    take_receipt(queue, released);
     for (std::uint32_t sequence = queues_[queue].released_by_peer; !starting_ && sequence != queues_[queue].posted;
          ++sequence) {
       const std::uint32_t present = sequence - released < windows_.slots ? word(queue, 1 + sequence - released) : 0;

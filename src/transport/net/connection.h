@@ -52,7 +52,7 @@ class Connection final : private RailLink::Owner {
   bool say_goodbye();
 
  private:
-  struct Queue {
+  struct Counts {
     std::uint32_t posted = 0;
     std::uint32_t released_by_peer = 0;
     std::uint32_t released = 0;
@@ -86,6 +86,7 @@ class Connection final : private RailLink::Owner {
   void dispatch(const Posting& posting);
   void transmit(Fragment& fragment, std::size_t path);
   void send_receipt(std::uint32_t queue);
+  void take_receipt(std::uint32_t queue, std::uint32_t released);
   void resend_after_fence(int rail, std::string_view arrivals);
   void check_fragment(const Frame& frame) const;
   void check_paths();
@@ -98,7 +99,7 @@ class Connection final : private RailLink::Owner {
   TcpStream knock_;
   std::vector<std::unique_ptr<RailLink>> links_;
   std::vector<RailLink*> live_;
-  std::vector<Queue> queues_;
+  std::vector<Counts> queues_;
   std::vector<std::vector<Fragment>> outgoing_;  ///< of each slot
   std::vector<Incoming> incoming_;
   std::vector<Posting> waiting_;  ///< while the rails start

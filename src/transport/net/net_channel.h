@@ -6,10 +6,11 @@
 
 namespace weft::transport {
 
-/// A channel to a rank on another host, with windows in this process's memory. It must outlive the network.
+/// One queue of a connection, as a channel.
 class NetChannel final : public Channel {
  public:
-  NetChannel(Network& network, int rank, std::uint32_t slot_bytes);
+  NetChannel(Network& network, Connection& connection, const Windows& windows, Queue queue)
+      : network_{network}, windows_{windows}, connection_{&connection}, queue_{static_cast<std::uint32_t>(queue)} {}
 
   std::byte* try_claim(std::size_t bytes) override;
   bool lend(const std::byte* data, std::size_t bytes) override;
@@ -24,10 +25,24 @@ class NetChannel final : public Channel {
 
  private:
   Network& network_;
+  const Windows& windows_;
+  Connection* connection_;
+  std::uint32_t queue_;
+  Connection::Loan loan_{};
+};
+
+/// The channels to a rank on another host, with windows in this process's memory. It must outlive the network.
+class RemotePeer {
+ public:
+  RemotePeer(Network& network, int rank, std::uint32_t slot_bytes);
+
+  [[nodiscard]] NetChannel& channel(Queue queue) { return channels_[static_cast<int>(queue)]; }
+
+ private:
   os::MemoryMap memory_;
   Windows windows_;
-  Connection* connection_;
-  Connection::Loan loan_{};
+  Connection& connection_;
+  std::array<NetChannel, queue_count> channels_;
 };
 
 }  // namespace weft::transport

@@ -1,0 +1,42 @@
+# The drop-in goes into a prefix of its own, LIBDIR/weft, where no loader or build finds it unless it is told to.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+set(drop_in ${CMAKE_INSTALL_LIBDIR}/weft)
+file(RELATIVE_PATH lib_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_PREFIX})
+
+install(TARGETS weft EXPORT weft LIBRARY INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/weft TYPE INCLUDE)
+install(EXPORT weft NAMESPACE weft:: FILE weft-config.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/weft)
+write_basic_package_version_file(weft-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/weft-config-version.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/weft)
+configure_file(cmake/package/weft.pc.in weft.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/weft.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+set_target_properties(rccl PROPERTIES INSTALL_RPATH "$ORIGIN/../..")
+install(TARGETS rccl LIBRARY DESTINATION ${drop_in}/lib)
+install(DIRECTORY include/rccl DESTINATION ${drop_in}/include)
+install(FILES cmake/package/rccl-config.cmake DESTINATION ${drop_in}/lib/cmake/rccl)
+write_basic_package_version_file(rccl-config-version.cmake VERSION 2.28.3 COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/rccl-config-version.cmake DESTINATION ${drop_in}/lib/cmake/rccl)
+install(FILES cmake/package/rccl.pc DESTINATION ${drop_in}/lib/pkgconfig)
+
+install(TARGETS topo_dump plan_dump)
+if(WEFT_BUILD_PERF)
+  # Not in bin, where they would shadow rccl-tests.
+  get_property(programs DIRECTORY perf PROPERTY BUILDSYSTEM_TARGETS)
+  list(REMOVE_ITEM programs weft_perf)
+  set_target_properties(${programs} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
+  install(TARGETS ${programs} DESTINATION ${drop_in}/bin)
+endif()
+install(FILES README.md LICENSE TYPE DOC)
+install(DIRECTORY docs TYPE DOC)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The Weft authors")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION libs)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libibverbs1, ibverbs-providers")
+include(CPack)

@@ -1,0 +1,53 @@
+#include "comm/group.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace weft::comm {
+
+Group& Group::of_this_thread() {
+  thread_local Group group;
+  return group;
+}
+
+Batch& Group::batch_of(Rank& rank) {
+  const auto found = std::ranges::find(batches_, &rank, &std::pair<Rank*, Batch>::first);
+  return found != batches_.end() ? found->second : batches_.emplace_back(&rank, Batch{}).second;
+}
+
+void Group::forget(const Rank& rank) {
+  std::erase_if(batches_, [&](const auto& entry) { return entry.first == &rank; });
+}
+
+std::vector<std::pair<Rank*, Batch>> Group::close() {
+  if (depth_ == 0) fail(ErrorCode::invalid_usage, "a group ends that this thread has not started.");
+  if (--depth_ > 0) return {};
+  return std::exchange(batches_, {});
+}
+
+void Group::end(std::vector<std::shared_future<void>>* done) {
+  auto batches = close();
+  for (const auto& [rank, batch] : batches) rank->launch_on_gpu(batch.gpu);
+  std::erase_if(batches, [](const auto& entry) { return entry.second.cpu.empty(); });
+  if (batches.size() == 1 && done == nullptr) {
+    batches[0].first->run_on_cpu(batches[0].second.cpu);
+    return;
+  }
+  std::vector<std::shared_future<void>> running;
+  for (auto& [rank, batch] : batches) running.push_back(rank->start_on_cpu(std::move(batch.cpu)));
+  if (done != nullptr) {
+    *done = std::move(running);
+    return;
+  }
+  // No buffer may still be in use when an error leaves this function.
+  for (const auto& result : running) result.wait();
+  for (const auto& result : running) result.get();
+}
+
+double Group::simulate_end() {
+  double slowest = 0;
+  for (const auto& [rank, batch] : close()) slowest = std::max(slowest, rank->simulated_us(batch));
+  return slowest;
+}
+
+}  // namespace weft::comm

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "comm/rank.h"
+
+namespace weft::comm {
+
+/// The calls that one thread has put off until its outermost group ends.
+class Group {
+ public:
+  static Group& of_this_thread();
+
+  void start() { ++depth_; }
+  [[nodiscard]] bool is_open() const { return depth_ > 0; }
+  [[nodiscard]] Batch& batch_of(Rank& rank);
+  /// Drops the calls of a rank that is going away.
+  void forget(const Rank& rank);
+
+  /// Runs them all. Calls on the GPU are enqueued, and those on the CPU run on all communicators at once, so that one
+  /// thread can be several ranks. With a `done`, those are left running.
+  void end(std::vector<std::shared_future<void>>* done = nullptr);
+  /// Drops them all, and returns the simulated microseconds of the slowest communicator's collectives.
+  double simulate_end();
+
+ private:
+  /// Empty while an outer group is still open.
+  std::vector<std::pair<Rank*, Batch>> close();
+
+  int depth_ = 0;
+  std::vector<std::pair<Rank*, Batch>> batches_;
+};
+
+}  // namespace weft::comm
