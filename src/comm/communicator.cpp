@@ -42,18 +42,20 @@ class __attribute__((visibility("hidden"))) Communicator::Impl : public comm::Ra
   using Rank::Rank;
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
-  ~Impl() { comm::Group::of_this_thread().forget(*this); }
+  ~Impl() {
+    if (comm::Group::is_open()) comm::Group::of_this_thread().forget(*this);
+  }
 
   /// A call outside a group is a group of its own. One that is refused adds nothing.
   template <typename Add>
   static void submit(comm::Rank* rank, const CallOptions& options, const Add& add) {
     comm::Group& group = comm::Group::of_this_thread();
-    if (group.is_open() && options.request != nullptr) {
+    if (comm::Group::is_open() && options.request != nullptr) {
       fail(ErrorCode::invalid_argument, "a call in a group cannot have a request. Give it to group_end.");
     }
     comm::Batch added;
     add(alive(rank), added);
-    group.start();
+    comm::Group::start();
     group.batch_of(*rank).append(added);
     Request::Impl::end(group, options.request);
   }
@@ -62,7 +64,7 @@ class __attribute__((visibility("hidden"))) Communicator::Impl : public comm::Ra
     arguments.stream = options.stream;
     arguments.factor = options.factor;
     arguments.factor_on_gpu = options.factor_on_gpu;
-    if (options.request == nullptr && !comm::Group::of_this_thread().is_open()) [[likely]] {
+    if (options.request == nullptr && !comm::Group::is_open()) [[likely]] {
       alive(rank).run(arguments);
     } else {
       submit(rank, options, [&](const comm::Rank& own, comm::Batch& batch) { own.add(batch, arguments); });
@@ -95,7 +97,7 @@ void Request::wait() const {
   for (const auto& part : impl_->parts) part.get();
 }
 
-void group_start() { comm::Group::of_this_thread().start(); }
+void group_start() { comm::Group::start(); }
 void group_end(Request* request) { Request::Impl::end(comm::Group::of_this_thread(), request); }
 double group_simulate_end() { return comm::Group::of_this_thread().simulate_end(); }
 

@@ -20,8 +20,8 @@ void Group::forget(const Rank& rank) {
 }
 
 std::vector<std::pair<Rank*, Batch>> Group::close() {
-  if (depth_ == 0) fail(ErrorCode::invalid_usage, "a group ends that this thread has not started.");
-  if (--depth_ > 0) return {};
+  if (depth == 0) fail(ErrorCode::invalid_usage, "a group ends that this thread has not started.");
+  if (--depth > 0) return {};
   return std::exchange(batches_, {});
 }
 

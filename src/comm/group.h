@@ -11,8 +11,8 @@ class Group {
  public:
   static Group& of_this_thread();
 
-  void start() { ++depth_; }
-  [[nodiscard]] bool is_open() const { return depth_ > 0; }
+  static void start() { ++depth; }
+  [[nodiscard]] static bool is_open() { return depth > 0; }
   [[nodiscard]] Batch& batch_of(Rank& rank);
   /// Drops the calls of a rank that is going away.
   void forget(const Rank& rank);
@@ -27,7 +27,8 @@ class Group {
   /// Empty while an outer group is still open.
   std::vector<std::pair<Rank*, Batch>> close();
 
-  int depth_ = 0;
+  /// Apart from the rest, so that a call outside any group pays for no more than a look at it.
+  static constinit inline thread_local int depth = 0;
   std::vector<std::pair<Rank*, Batch>> batches_;
 };
 

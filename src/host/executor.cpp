@@ -29,7 +29,13 @@ Executor::Executor(transport::Links& links, int ranks, SingleCopy::Policy single
       peers_(ranks),
       sources_(ranks),
       destinations_(ranks),
-      bytes_sent_(ranks) {}
+      bytes_sent_(ranks) {
+  for (std::size_t type = 0; type < reducers_.size(); ++type) {
+    for (std::size_t op = 0; op < reducers_[type].size(); ++op) {
+      reducers_[type][op] = reducer_for(static_cast<DataType>(type), static_cast<ReduceOp>(op));
+    }
+  }
+}
 
 void Executor::run(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call) {
   const std::uint64_t output_bytes =
@@ -63,14 +69,19 @@ const std::byte* Executor::multiplied(const plan::Call& call, const std::byte* i
 
 void Executor::run_through_windows(const plan::Schedule& schedule, const plan::Pipeline& pipeline,
                                    const plan::Call& call, bool streaming) {
-  const Run run{
-      schedule,         pipeline, call, std::span{peers_}.first(schedule.peers.size()), reducer_for(call.type, call.op),
-      call.signature(), streaming};
+  const Run run{schedule,
+                pipeline,
+                call,
+                std::span{peers_}.first(schedule.peers.size()),
+                reducers_[static_cast<int>(call.type)][static_cast<int>(call.op)],
+                call.signature(),
+                streaming};
   for (std::size_t i = 0; i < run.peers.size(); ++i) {
     run.peers[i] = {schedule.peers[i], &links_.channel(schedule.peers[i])};
   }
   const std::uint64_t ticks = pipeline.ticks(pipeline.rounds);
   for (std::uint64_t tick = 0; tick < ticks; ++tick) run_tick(run, tick);
+  if (links_.network() == nullptr) return;
   for (const Peer& peer : run.peers) links_.flush(peer.rank);
 }
 
@@ -116,7 +127,7 @@ void Executor::run_tick(const Run& run, std::uint64_t tick) {
 }
 
 // NOLINTBEGIN(performance-no-int-to-ptr): a message's base may lie before its slot, where no pointer may point
-void Executor::run_step(const Run& run, const plan::Step& step, std::uint64_t tick) {
+inline void Executor::run_step(const Run& run, const plan::Step& step, std::uint64_t tick) {
   const plan::Extent extent = run.pipeline.extent(step, 0, tick);
   if (extent.bytes == 0) return;
   const std::size_t grain = run.pipeline.grain_bytes;

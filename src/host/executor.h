@@ -46,6 +46,9 @@ class Executor {
   transport::Links& links_;
   SingleCopy single_copy_;
   std::uint32_t ranks_;
+  std::array<std::array<Reducer, static_cast<int>(ReduceOp::average) + 1>,
+             static_cast<int>(DataType::float8_e5m2_fnuz) + 1>
+      reducers_{};
   // Sized for the largest schedule, so that a call allocates nothing.
   std::vector<Peer> peers_;
   std::vector<Job::Source> sources_;

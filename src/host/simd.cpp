@@ -111,9 +111,9 @@ void reduce(const Job& job, std::uint32_t ranks) {
 Reducer find_reducer(DataType type, ReduceOp op) {
   Reducer found = nullptr;
   numeric::with_format(type, [&]<typename Format>(Format) {
-    constexpr std::array<Reducer, 5> by_op{reduce<Format, ReduceOp::sum>, reduce<Format, ReduceOp::product>,
-                                           reduce<Format, ReduceOp::max>, reduce<Format, ReduceOp::min>,
-                                           reduce<Format, ReduceOp::average>};
+    static constexpr std::array<Reducer, 5> by_op{reduce<Format, ReduceOp::sum>, reduce<Format, ReduceOp::product>,
+                                                  reduce<Format, ReduceOp::max>, reduce<Format, ReduceOp::min>,
+                                                  reduce<Format, ReduceOp::average>};
     found = by_op[static_cast<int>(op)];
   });
   return found;

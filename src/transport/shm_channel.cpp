@@ -13,7 +13,7 @@ namespace weft::transport {
 namespace {
 
 constexpr std::size_t page_bytes = 4096;
-constexpr std::size_t inline_bytes = 48;
+
 static_assert(channel_slots == 8, "eight slots' buffers, of sixteen, are named in one word");
 
 constexpr int shift_of(std::uint32_t message) { return static_cast<int>(message % channel_slots * 4); }
@@ -76,12 +76,12 @@ std::byte* ShmChannel::try_claim(std::size_t bytes) {
   // Acquire: the peer's reads of the slot and of the buffer come before the writes that follow here.
   if (!has_room()) learn(out_.receipt.load(std::memory_order_acquire));
   if (!has_room()) return nullptr;
-  return bytes <= inline_bytes ? out_.heads[posted_ % channel_slots].payload.data()
-                               : buffer(entry(out_buffers_, posted_));
+  return bytes <= inline_bytes ? draft_.data() : buffer(entry(out_buffers_, posted_));
 }
 
-void ShmChannel::post(std::size_t /*bytes*/, std::uint32_t signature) {
+void ShmChannel::post(std::size_t bytes, std::uint32_t signature) {
   Head& head = out_.heads[posted_ % channel_slots];
+  if (bytes <= inline_bytes) head.payload = draft_;
   head.signature = signature;
   head.carrier = static_cast<std::uint8_t>(entry(out_buffers_, posted_));
   head.receipt = receipt_;

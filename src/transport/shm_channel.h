@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 
 #include "transport/channel.h"
@@ -38,6 +39,8 @@ class ShmChannel final : public Channel {
   [[nodiscard]] bool peer_is_gone() const override { return peers_.gone.load(std::memory_order_acquire) != 0; }
 
  private:
+  static constexpr std::size_t inline_bytes = 48;
+
   /// A receiver's progress. Counts wrap round.
   struct alignas(8) Receipt {
     std::uint32_t buffers;  ///< four bits for each slot: the buffer that was handed back with it
@@ -60,6 +63,9 @@ class ShmChannel final : public Channel {
   std::uint32_t posted_ = 0;
   std::uint32_t known_released_ = 0;
   Receipt receipt_{};
+  /// A small message is put together here. Written piecemeal, its cache line would go back and forth to the polling
+  /// peer.
+  std::array<std::byte, inline_bytes> draft_{};
   std::uint32_t carrier_ = 0;  ///< the buffer that came with the oldest incoming message
   bool read_a_buffer_ = false;
   bool napped_ = false;

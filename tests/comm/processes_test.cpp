@@ -4,7 +4,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
-#include <filesystem>
+#include <cstring>
 #include <fstream>
 
 #include "os/memory_map.h"
@@ -81,6 +81,22 @@ TEST(Processes, NameARankThatWasKilled) {
     };
     EXPECT_THAT(run_processes({.ranks = 3, .memory = memory}, body), ElementsAre(0, 0, SIGKILL));
   }
+}
+
+TEST(Processes, AreRightPast4GiB) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "it takes too long under the sanitizer";
+#endif
+  if (sysconf(_SC_PHYS_PAGES) * getpagesize() < std::int64_t{16} << 30) GTEST_SKIP() << "it needs 16 GiB of memory";
+  const auto body = [](comm::Rank& rank) {
+    std::vector<std::uint8_t> data((std::size_t{1} << 32) + 4099, static_cast<std::uint8_t>(1 + rank.rank()));
+    data.back() = 50;
+    rank.run({{}, data.data(), data.data(), data.size(), DataType::uint8, ReduceOp::sum});
+    EXPECT_EQ(data.back(), 100);
+    EXPECT_EQ(data.front(), 3);
+    EXPECT_EQ(std::memcmp(data.data(), &data[1], data.size() - 2), 0) << "not all are equal";
+  };
+  EXPECT_THAT(run_processes({}, body), ElementsAre(0, 0));
 }
 
 TEST(Processes, NeedLessThan16MiBEachWhateverTheMessage) {
