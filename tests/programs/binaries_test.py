@@ -24,9 +24,8 @@ class Libraries(unittest.TestCase):
         self.assertCountEqual(exports, [*declared, *(f"p{name}" for name in declared), "ncclCommDump"])
 
     def test_libweft_exports_only_its_api(self):
-        public = re.compile(
-            r"(\w+ (name )?for )?weft::(Communicator|UniqueId|Error|Request|group_\w+|(de)?allocate|current_device)\b(?!::Impl)"
-        )
+        names = r"Communicator|UniqueId|Error|Request|group_\w+|(de)?allocate|current_device"
+        public = re.compile(rf"(\w+ (name )?for )?weft::({names})\b(?!::Impl)")
         exports = exports_of("libweft.so")
         self.assertIn("weft::UniqueId::create()", exports)
         self.assertEqual([name for name in exports if not public.match(name)], [])
