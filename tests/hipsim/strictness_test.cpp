@@ -108,7 +108,7 @@ TEST_F(Hipsim, FindsCodeForTheBuiltTargetsAndNoOther) {
     EXPECT_NE(gpu::load_kernels(hip_, device++).schedule, nullptr);
   }
   setenv("HIPSIM_ARCH", "gfx906", 1);
-  EXPECT_THROW(gpu::load_kernels(hip_, device).schedule, Error);
+  EXPECT_THROW(gpu::load_kernels(hip_, device), Error);
   unsetenv("HIPSIM_ARCH");
 }
 

@@ -134,9 +134,10 @@ void Exercise::run_and_check(comm::Rank& rank) const {
   const plan::Layout layout = plan::layout_of(request, ranks, own);
   const std::size_t largest = block * plan::message_blocks(request.collective, ranks);
   const std::size_t first = 64 + misalignment;
-  const std::size_t input = first + (in_place && layout.output_blocks > layout.input_blocks ? own * block : 0);
-  const std::size_t output =
-      !in_place ? first + largest + 64 : first + (layout.input_blocks > layout.output_blocks ? own * block : 0);
+  // In place, the smaller buffer is this rank's block of the larger one. A buffer the rank lacks has no place.
+  const auto inside = [&](auto blocks, auto other) { return blocks > 0 && other > blocks ? own * block : 0; };
+  const std::size_t input = first + (in_place ? inside(layout.input_blocks, layout.output_blocks) : 0);
+  const std::size_t output = first + (in_place ? inside(layout.output_blocks, layout.input_blocks) : largest + 64);
 
   std::vector<std::byte> image(first + 2 * (largest + 64), std::byte{0x5c});
   fill(type, &image[input], count * layout.input_blocks,
