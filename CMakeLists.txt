@@ -7,6 +7,10 @@ option(WEFT_WERROR "Treat warnings as errors" OFF)
 set(WEFT_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 set(WEFT_GPU_TARGETS "gfx908;gfx90a;gfx942;gfx950" CACHE STRING "GPUs to compile the kernels for; empty for none")
 
+if(WEFT_GPU_TARGETS AND NOT WEFT_SANITIZE)
+  find_program(WEFT_NVCC nvcc HINTS /usr/local/cuda/bin DOC "CUDA 12.5 or later, to build for NVIDIA GPUs too; OFF for none")
+endif()
+
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
@@ -15,6 +19,7 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
+weft_precompile(weft_standard_headers)
 add_subdirectory(src)
 add_subdirectory(topology)
 add_subdirectory(tools)

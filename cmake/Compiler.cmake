@@ -3,6 +3,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_COMPILE_OPTIONS_PIE ${CMAKE_CXX_COMPILE_OPTIONS_PIC})  # so that programs and libraries share precompiled headers
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
@@ -23,3 +24,17 @@ if(WEFT_SANITIZE)
   add_link_options(-fsanitize=${WEFT_SANITIZE})
   add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)  # instrumented code trips it falsely
 endif()
+
+# weft_precompile(NAME [LINKS library ...] [OPTIONS option ...] HEADERS header ...)
+#
+# Parsing the standard library is half of the build. Targets with the same options share the result by REUSE_FROM NAME.
+function(weft_precompile name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "LINKS;OPTIONS;HEADERS")
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
+  add_library(${name} OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
+  target_link_libraries(${name} PRIVATE ${arg_LINKS})
+  target_compile_options(${name} PRIVATE ${arg_OPTIONS})
+  target_precompile_headers(${name} PRIVATE <algorithm> <array> <atomic> <chrono> <condition_variable> <deque> <filesystem>
+                            <functional> <future> <map> <memory> <mutex> <numeric> <optional> <set> <span> <string>
+                            <thread> <vector> ${arg_HEADERS})
+endfunction()

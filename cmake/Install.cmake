@@ -15,6 +15,11 @@ install(FILES ${PROJECT_BINARY_DIR}/weft.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/
 
 set_target_properties(rccl PROPERTIES INSTALL_RPATH "$ORIGIN/../..")
 install(TARGETS rccl LIBRARY DESTINATION ${drop_in}/lib)
+if(WEFT_NVCC)
+  set_target_properties(nccl PROPERTIES INSTALL_RPATH "$ORIGIN/../..")
+  install(TARGETS nccl LIBRARY DESTINATION ${drop_in}/lib)
+  install(FILES ${PROJECT_BINARY_DIR}/lib/libweft_cuda.so TYPE LIB)
+endif()
 install(DIRECTORY include/rccl DESTINATION ${drop_in}/include)
 install(FILES cmake/package/rccl-config.cmake DESTINATION ${drop_in}/lib/cmake/rccl)
 write_basic_package_version_file(rccl-config-version.cmake VERSION 2.28.3 COMPATIBILITY SameMajorVersion)

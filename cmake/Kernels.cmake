@@ -33,7 +33,7 @@ function(weft_compile_kernels bundle source target)
   add_custom_command(
     OUTPUT ${bundle}
     COMMAND ${WEFT_HIP_COMPILER} -std=c++20 -O3 -x hip ${source} --cuda-device-only -nogpulib -nogpuinc ${architectures}
-            -mcode-object-version=5 -ffp-contract=off -Wall -Wextra $<$<BOOL:${WEFT_WERROR}>:-Werror>
+            -mcode-object-version=5 -ffp-contract=off -Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${WEFT_WERROR}>:-Werror>
             "-I$<JOIN:$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>,;-I>" -o ${bundle}
     DEPENDS ${source} ${headers} ${PROJECT_SOURCE_DIR}/src/plan/step.h ${PROJECT_SOURCE_DIR}/include/weft/types.h
     COMMENT "Compiling the GPU kernels for ${WEFT_GPU_TARGETS}"

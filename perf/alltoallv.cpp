@@ -1,5 +1,6 @@
-// AllToAll with the counts given at run time. They are all equal, so the table compares with alltoall_perf's.
+// AllToAll with the skewed counts of rccl-tests: they rise in equal steps to nearly twice the mean.
 
+#include <numeric>
 #include <vector>
 
 #include "harness.h"
@@ -8,22 +9,29 @@ namespace {
 
 using namespace weft::perf;
 
+std::size_t skewed(std::size_t count, int ranks, int a, int b) {
+  const std::size_t step = 2 * count / ranks;
+  const int steps = (a + b) % ranks;
+  return steps > 0 ? steps * step : count * ranks - step * (ranks - 1) * ranks / 2;
+}
+
 /// The counts, then the offsets.
 template <typename Size>
-const Size* equal_blocks(Size count, int ranks) {
+const Size* blocks_of(int rank, Size count, int ranks) {
   thread_local std::vector<Size> lists;
-  lists.assign(ranks, count);
-  for (int rank = 0; rank < ranks; ++rank) lists.push_back(count * rank);
+  lists.resize(2 * ranks);
+  for (int peer = 0; peer < ranks; ++peer) lists[peer] = static_cast<Size>(skewed(count, ranks, rank, peer));
+  std::exclusive_scan(lists.begin(), lists.begin() + ranks, lists.begin() + ranks, Size{0});
   return lists.data();
 }
 
 ncclResult_t exchange(const Arguments& a) {
-  const std::size_t* counts = equal_blocks(a.count, a.ranks);
+  const std::size_t* counts = blocks_of(a.rank, a.count, a.ranks);
   return ncclAllToAllv(a.input, counts, counts + a.ranks, a.output, counts, counts + a.ranks, a.type, a.comm, a.stream);
 }
 
 void exchange_with_mpi(const MpiArguments& a) {
-  const int* counts = equal_blocks(a.count, a.ranks);
+  const int* counts = blocks_of(a.rank, a.count, a.ranks);
   MPI_Alltoallv(a.input, counts, counts + a.ranks, a.type, a.output, counts, counts + a.ranks, a.type, MPI_COMM_WORLD);
 }
 
@@ -34,6 +42,7 @@ int main(int argc, char** argv) {
               .input_for_each_rank = true,
               .output_for_each_rank = true,
               .works_in_place = false,
+              .uneven = skewed,
               .bus_factor = all_but_own,
               .origin = [](const Place& at) { return Origin{at.block, at.rank}; },
               .call = exchange,

@@ -4,6 +4,7 @@
 
 #include "diag/fail.h"
 #include "os/shared_library.h"
+#include "session.h"
 
 namespace weft::perf {
 namespace {
@@ -17,6 +18,7 @@ const hip::Runtime* find_runtime() {
 
 Device::Device(int local_rank, std::string memory) : runtime_{find_runtime()}, memory_{std::move(memory)} {
   if (runtime_ == nullptr) {
+    if (memory_ == "library") return;
     if (!memory_.empty() && memory_ != "host" && memory_ != "malloc") {
       fail(ErrorCode::invalid_argument, "-Y {} needs a GPU, and HIP has found none. Use -Y host.", memory_);
     }
@@ -31,6 +33,11 @@ Device::Device(int local_rank, std::string memory) : runtime_{find_runtime()}, m
 
 hip::Memory Device::allocate(std::size_t bytes) const {
   bytes = std::max<std::size_t>(bytes, 1);
+  if (memory_ == "library") {
+    void* memory = nullptr;
+    check(ncclMemAlloc(&memory, bytes));
+    return {static_cast<std::byte*>(memory), ncclMemFree};
+  }
   if (memory_ == "host") return hip::allocate_pinned(*runtime_, bytes);
   if (memory_ == "managed") return hip::allocate_managed(*runtime_, bytes);
   if (needs_copies()) {
@@ -43,6 +50,13 @@ hip::Memory Device::allocate(std::size_t bytes) const {
 
 void Device::synchronize() const {
   if (runs_on_gpu()) runtime_->check(runtime_->stream_synchronize(stream()), "wait for the stream");
+}
+
+std::function<void()> Device::capture(const std::function<void()>& enqueue) const {
+  if (!runs_on_gpu()) fail(ErrorCode::invalid_argument, "-G needs buffers that a GPU runs.");
+  return [this, graph = std::shared_ptr{hip::capture(*runtime_, stream(), enqueue)}] {
+    runtime_->check(runtime_->graph_launch(graph.get(), stream()), "launch a graph");
+  };
 }
 
 void Device::write(std::byte* at, std::size_t bytes, const std::function<void(std::byte*)>& use) {
@@ -70,11 +84,15 @@ std::string Device::name() const {
 
 std::string Device::what_runs_where() const {
   if (!runs_on_gpu()) {
-    return text("host memory (malloc), run on the CPU{}", runtime_ == nullptr ? "; no GPU was found" : "");
+    return text("host memory ({}), run on the CPU{}", memory_ == "library" ? "ncclMemAlloc" : memory_,
+                runtime_ == nullptr ? "; no GPU was found" : "");
   }
   const auto library = os::SharedLibrary::find_loaded(runtime_->library);
   const bool stand_in = library && library->find("hipsimIsStandIn") != nullptr;
-  return text("{} memory, run {}", memory_ == "host" ? "pinned host" : memory_,
+  return text("{} memory, run {}",
+              memory_ == "host"      ? "pinned host"
+              : memory_ == "library" ? "ncclMemAlloc"
+                                     : memory_,
               stand_in
                   ? "by the GPU kernels on libhipsim, a CPU stand-in for tests: these times say nothing about a GPU"
                   : "on the GPU through " + runtime_->library);

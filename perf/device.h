@@ -11,12 +11,14 @@ namespace weft::perf {
 /// A rank's memory and, if it has one, its GPU.
 class Device {
  public:
-  /// Selects the GPU for the calling thread. `memory` is the value of -Y, or empty.
+  /// Selects the GPU for the calling thread. `memory` is the value of -Y, "library" for ncclMemAlloc, or empty.
   Device(int local_rank, std::string memory);
 
   [[nodiscard]] hip::Memory allocate(std::size_t bytes) const;
   [[nodiscard]] hip::Stream stream() const { return stream_.get(); }
   void synchronize() const;
+  /// What `enqueue` puts on the stream, as a function that launches it.
+  [[nodiscard]] std::function<void()> capture(const std::function<void()>& enqueue) const;
 
   /// Lets `use` write, or read, some bytes of an allocation, through a copy if the CPU cannot reach them.
   void write(std::byte* at, std::size_t bytes, const std::function<void(std::byte*)>& use);
@@ -25,11 +27,15 @@ class Device {
   [[nodiscard]] bool runs_on_gpu() const { return runtime_ != nullptr && memory_ != "malloc"; }
   [[nodiscard]] bool has_fnuz_float8() const;
   [[nodiscard]] std::string name() const;
+  /// Empty on the CPU.
+  [[nodiscard]] std::string bus_id() const { return runs_on_gpu() ? runtime_->pci_bus_id(number_) : ""; }
   /// What memory the buffers are, and what runs the collective.
   [[nodiscard]] std::string what_runs_where() const;
 
  private:
-  [[nodiscard]] bool needs_copies() const { return memory_ == "coarse" || memory_ == "fine"; }
+  [[nodiscard]] bool needs_copies() const {
+    return memory_ == "coarse" || memory_ == "fine" || (memory_ == "library" && runs_on_gpu());
+  }
 
   const hip::Runtime* runtime_;
   int number_ = 0;

@@ -3,49 +3,22 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
-#include <cstdio>
+#include <csignal>
 #include <cstring>
-#include <thread>
 
 #include "cli/command_line.h"
 #include "diag/fail.h"
-#include "os/shared_library.h"
+#include "numeric/mx.h"
 #include "report.h"
+#include "session.h"
 
 namespace weft::perf {
 namespace {
 
-bool library_is_weft() { return os::SharedLibrary::find_loaded("libweft.so.0").has_value(); }
-
-std::string describe_library() {
-  Dl_info where{};
-  dladdr(dlsym(RTLD_NEXT, "ncclGetVersion"), &where);
-  int version = 0;
-  check(ncclGetVersion(&version));
-  return text("{}, interface version {}, from {}", library_is_weft() ? "Weft" : "RCCL", version,
-              where.dli_fname != nullptr ? where.dli_fname : "?");
-}
-
-std::vector<std::string> describe_ranks(Team& team, int thread, const Device& device) {
-  std::array<char, 65> host{};
-  gethostname(host.data(), host.size() - 1);
-  std::string own =
-      text("#   Rank {:2} Pid {:6} on {:>10} {}", team.rank_of(thread), getpid(), host.data(), device.name());
-  own.resize(160, '\0');
-  std::vector<std::string> lines = team.all_gather(thread, own);
-  for (std::string& line : lines) line.resize(std::strlen(line.c_str()));
-  return lines;
-}
-
-using Comm = std::unique_ptr<ncclComm, decltype(&ncclCommAbort)>;
-
-Comm join(Team& team, int thread) {
-  ncclUniqueId id{};
-  if (team.rank_of(thread) == 0) check(ncclGetUniqueId(&id));
-  team.all_gather(thread, std::string{id.internal, sizeof id})[0].copy(id.internal, sizeof id);
-  ncclComm_t comm = nullptr;
-  check(ncclCommInitRank(&comm, team.size(), id, team.rank_of(thread)));
-  return {comm, ncclCommAbort};
+void time_out(int /*signal*/) {
+  constexpr std::string_view message = "one size has taken longer than -T allows.\n";
+  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, message.data(), message.size());
+  _exit(2);
 }
 
 DataType meaning_of(ncclDataType_t type, const Device& device) {
@@ -53,11 +26,19 @@ DataType meaning_of(ncclDataType_t type, const Device& device) {
   return type == ncclFloat8e4m3 ? DataType::float8_e4m3_fnuz : DataType::float8_e5m2_fnuz;
 }
 
+bool may_compress(const Collective& collective, ncclDataType_t type, ncclRedOp_t op) {
+  const char* format = std::getenv("WEFT_COMPRESS");
+  return library_is_weft() && format != nullptr && strcasestr(format, "mx") != nullptr && !collective.has_root &&
+         collective.works_in_place && numeric::is_compressible(static_cast<DataType>(type)) &&
+         (op == ncclSum || op == ncclAvg);
+}
+
 void sweep(Player& player, ncclDataType_t type, ncclRedOp_t op, Report& report) {
   const Collective& collective = player.collective;
   const int ranks = player.team.size();
   Pattern pattern{meaning_of(type, player.device),
-                  collective.reduces ? std::optional{static_cast<ReduceOp>(op)} : std::nullopt, ranks};
+                  collective.reduces ? std::optional{static_cast<ReduceOp>(op)} : std::nullopt, ranks,
+                  may_compress(collective, type, op)};
   const std::size_t blocks = collective.input_for_each_rank || collective.output_for_each_rank ? ranks : 1;
   // RCCL's own AllToAll does not work in place.
   const bool works_in_place =
@@ -66,6 +47,7 @@ void sweep(Player& player, ncclDataType_t type, ncclRedOp_t op, Report& report) 
   for (const int root : collective.has_root ? player.options.roots(ranks) : std::vector{0}) {
     for (const std::uint64_t bytes : player.options.sizes()) {
       const Case row{bytes / bytes_of(type) / blocks, type, op, root};
+      if (player.thread == 0) alarm(player.options.timeout_s);
       Trial apart{player, pattern, row, false};
       if (player.options.compare_mpi) {
         const auto [own, mpi] = apart.compare_with_mpi();
@@ -78,8 +60,17 @@ void sweep(Player& player, ncclDataType_t type, ncclRedOp_t op, Report& report) 
   }
 }
 
+/// Looked up now, so that the programs also load with an RCCL that has no windows.
+ncclResult_t register_window(ncclComm_t comm, void* buffer, std::size_t bytes, ncclWindow_t* window) {
+  const auto function =
+      reinterpret_cast<decltype(&ncclCommWindowRegister)>(dlsym(RTLD_DEFAULT, "ncclCommWindowRegister"));
+  if (function == nullptr) fail(ErrorCode::invalid_argument, "-R 2 needs a library that has ncclCommWindowRegister.");
+  return function(comm, buffer, bytes, window, NCCL_WIN_COLL_SYMMETRIC);
+}
+
 bool play(const Collective& collective, const Options& options, Team& team, int thread) {
-  Device device{team.local_rank_of(thread), options.compare_mpi && options.memory.empty() ? "malloc" : options.memory};
+  const std::string usual_memory = options.registered != 0 ? "library" : options.compare_mpi ? "malloc" : "";
+  Device device{team.local_rank_of(thread), options.memory.empty() ? usual_memory : options.memory};
   if (options.compare_mpi && device.runs_on_gpu()) {
     fail(ErrorCode::invalid_argument, "--compare-mpi is for memory that the CPU runs. Use -Y malloc.");
   }
@@ -88,8 +79,12 @@ bool play(const Collective& collective, const Options& options, Team& team, int 
   Comm comm = join(team, thread);
   for (std::byte* buffer : {first.get(), second.get()}) {
     void* handle = nullptr;
-    if (options.registered != 0 && options.max_bytes > 0) {
+    ncclWindow_t window = nullptr;
+    if (options.registered == 1 && options.max_bytes > 0) {
       check(ncclCommRegister(comm.get(), buffer, options.max_bytes, &handle));
+    }
+    if (options.registered == 2 && options.max_bytes > 0) {
+      check(register_window(comm.get(), buffer, options.max_bytes, &window));
     }
   }
   Player player{collective, options, team, thread, device, comm.get(), first.get(), second.get()};
@@ -100,15 +95,10 @@ bool play(const Collective& collective, const Options& options, Team& team, int 
       sweep(player, type, op, report);
     }
   }
+  alarm(0);
   report.end();
   check(ncclCommDestroy(comm.release()));
   return report.all_right();
-}
-
-/// Other ranks may be waiting in MPI, so an error has to end them all. mpirun does that when a process exits early.
-[[noreturn]] void give_up(const Collective& collective, const std::exception& error) {
-  std::fprintf(stderr, "%s: %s\n", collective.program, error.what());
-  std::_Exit(2);
 }
 
 }  // namespace
@@ -120,26 +110,11 @@ int run(const Collective& collective, int argc, char** argv) noexcept {
       cli::print(*help);
       return 0;
     }
-    int provided = 0;
-    const int threads = options.threads * options.gpus;
-    // MPI is timed at its fastest, without the locks that it takes when it has to expect threads.
-    MPI_Init_thread(&argc, &argv, threads > 1 ? MPI_THREAD_FUNNELED : MPI_THREAD_SINGLE, &provided);
-    Team team{threads};
-    const auto play_or_give_up = [&](int thread) {
-      try {
-        return play(collective, options, team, thread);
-      } catch (const std::exception& error) {
-        give_up(collective, error);
-      }
-    };
-    std::vector<std::jthread> others;
-    for (int thread = 1; thread < threads; ++thread) others.emplace_back(play_or_give_up, thread);
-    const bool all_right = play_or_give_up(0);
-    others.clear();
-    MPI_Finalize();
-    return all_right ? 0 : 1;
+    std::signal(SIGALRM, time_out);
+    return run_ranks(collective.program, options.threads * options.gpus,
+                     [&](Team& team, int thread) { return play(collective, options, team, thread); });
   } catch (const std::exception& error) {
-    give_up(collective, error);
+    give_up(collective.program, error.what());
   }
 }
 

@@ -59,6 +59,8 @@ struct Collective {
   bool input_for_each_rank = false;  ///< the input has a block for each rank, not just one
   bool output_for_each_rank = false;
   bool works_in_place = true;
+  /// If set, a rank's blocks differ in length: the elements between two ranks, either way, when `count` is the mean.
+  std::size_t (*uneven)(std::size_t count, int ranks, int a, int b) = nullptr;
   double (*bus_factor)(int ranks);
   Origin (*origin)(const Place&);
   ncclResult_t (*call)(const Arguments&);

@@ -46,7 +46,12 @@ std::optional<std::string> Options::parse(int argc, char** argv) {
   command.number("-a,--average", average, 0, 3,
                  "Whose time to report: 0 rank 0's, 1 the mean, 2 the least, 3 the most");
   command.number("-z,--blocking", blocking, 0, 1, "Wait for all ranks after each iteration");
-  command.number("-R,--local_register", registered, 0, 1, "Register the buffers");
+  command.number("-R,--local_register", registered, 0, 2,
+                 "Take the buffers from ncclMemAlloc, unless -Y is given, and register them: 1 locally, 2 as windows");
+  command.number("-G,--hipgraph", graph_launches, 0, many,
+                 "Capture the iterations in a graph, and launch it this many times");
+  command.number("-T,--timeout", timeout_s, 0, many, "The seconds that one size may take; 0 for no limit");
+  command.choice("--format", format, {"table", "json", "csv"}, "What to write");
   command.choice("-Y,--memory_type", memory, {"coarse", "fine", "host", "managed", "malloc"},
                  "The buffers (default coarse, or host without a GPU; with a GPU, host is pinned and only malloc runs "
                  "on the CPU)");

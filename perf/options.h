@@ -30,10 +30,13 @@ struct Options {
   int average = 1;
   int blocking = 0;
   int registered = 0;
+  int graph_launches = 0;
+  int timeout_s = 0;
   std::string op = "sum";
   std::string type = "float";
   std::string root = "0";
   std::string memory;
+  std::string format = "table";
   bool compare_mpi = false;
 
   /// Returns the help text if it was asked for.

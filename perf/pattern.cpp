@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numbers>
 #include <utility>
 
 #include "numeric/formats.h"
@@ -37,7 +38,12 @@ double decode(DataType type, const std::byte* from) {
 
 }  // namespace
 
-Pattern::Pattern(DataType type, std::optional<ReduceOp> op, int ranks) : type_{type}, op_{op}, ranks_{ranks} {
+double Deviation::relative_error() const {
+  return squared_error == 0 ? 0 : std::isfinite(squared_error) ? std::sqrt(squared_error / squared_values) : HUGE_VAL;
+}
+
+Pattern::Pattern(DataType type, std::optional<ReduceOp> op, int ranks, bool lossy)
+    : type_{type}, op_{op}, ranks_{ranks}, lossy_{lossy} {
   numeric::with_format(type, [&]<typename Format>(Format) {
     is_signed_ = std::is_signed_v<typename Format::Wide>;
     is_float_ = std::is_floating_point_v<typename Format::Wide>;
@@ -47,6 +53,13 @@ Pattern::Pattern(DataType type, std::optional<ReduceOp> op, int ranks) : type_{t
 
 double Pattern::input(int rank, std::size_t index) const {
   const std::uint64_t random = scramble(index, rank);
+  if (lossy_) {
+    const auto uniform = [](std::uint64_t bits) { return (static_cast<double>(bits & 0xffff'ffff) + 0.5) / 0x1p32; };
+    std::array<std::byte, 8> rounded{};
+    encode(type_, std::sqrt(-2 * std::log(uniform(random))) * std::cos(2 * std::numbers::pi * uniform(random >> 32)),
+           rounded.data());
+    return decode(type_, rounded.data());
+  }
   const double sign = is_signed_ && random >> 63 != 0 ? -1 : 1;
   const auto up_to = [&](int most) { return static_cast<double>(1 + random % most); };
   if (op_ == ReduceOp::max || op_ == ReduceOp::min) return sign * up_to(exact_up_to_);
@@ -77,7 +90,7 @@ const std::byte* Pattern::period_of(Origin origin, std::uint64_t round) {
     for (std::size_t index = 0; index < period; ++index) {
       const std::uint64_t noise = scramble(index, origin.rank);
       std::memcpy(&table[index * bytes], &noise, bytes);
-      if (op_) {
+      if (op_ || lossy_) {
         encode(type_, origin.rank == Origin::all ? result(index) : input(origin.rank, index), &table[index * bytes]);
       }
     }
@@ -102,19 +115,23 @@ bool Pattern::is_close(const std::byte* found, const std::byte* wanted) const {
          right * std::min(ranks_, 2 + ranks_ / 4) / (size_of(type_) == 1 ? 16 : exact_up_to_);
 }
 
-std::uint64_t Pattern::count_wrong(const std::byte* data, std::size_t count, Origin origin, std::uint64_t round) {
+void Pattern::compare(const std::byte* data, std::size_t count, Origin origin, std::uint64_t round,
+                      Deviation& deviation) {
   const std::byte* values = period_of(origin, round);
   const std::size_t bytes = size_of(type_);
-  std::uint64_t wrong = 0;
   for (std::size_t done = 0; done < count; done += period) {
     const std::byte* found = data + done * bytes;
     const std::size_t length = std::min(period, count - done) * bytes;
-    if (std::memcmp(found, values, length) == 0) continue;
+    if (!lossy_ && std::memcmp(found, values, length) == 0) continue;
     for (std::size_t at = 0; at < length; at += bytes) {
-      if (std::memcmp(found + at, values + at, bytes) != 0 && !is_close(found + at, values + at)) ++wrong;
+      if (std::memcmp(found + at, values + at, bytes) != 0 && !is_close(found + at, values + at)) ++deviation.wrong;
+      if (!lossy_) continue;
+      const double right = decode(type_, values + at);
+      const double error = decode(type_, found + at) - right;
+      deviation.squared_error += error * error;
+      deviation.squared_values += right * right;
     }
   }
-  return wrong;
 }
 
 }  // namespace weft::perf

@@ -10,18 +10,32 @@
 
 namespace weft::perf {
 
+/// How outputs differ from the right ones.
+struct Deviation {
+  std::uint64_t wrong = 0;  ///< elements
+  // Only under a lossy pattern.
+  double squared_error = 0;
+  double squared_values = 0;
+
+  /// Infinite if an output is not finite.
+  [[nodiscard]] double relative_error() const;
+};
+
 /// Inputs whose right results are known exactly, in whatever order a library combines them.
 ///
 /// Each rank's elements repeat with a prime period. Every block, and every `round`, starts elsewhere in it, so data
 /// that is stale or misplaced shows.
 class Pattern {
  public:
-  /// `op` is empty for collectives that only copy.
-  Pattern(DataType type, std::optional<ReduceOp> op, int ranks);
+  /// `op` is empty for collectives that only copy. If the library may round what it sends, the pattern is `lossy`: its
+  /// inputs are then normally distributed, like a model's, and the error is measured.
+  Pattern(DataType type, std::optional<ReduceOp> op, int ranks, bool lossy = false);
+
+  [[nodiscard]] bool is_lossy() const { return lossy_; }
 
   void fill(std::byte* data, std::size_t count, Origin origin, std::uint64_t round);
-  /// The elements that are not what `fill` would write. An average may differ by a few roundings.
-  std::uint64_t count_wrong(const std::byte* data, std::size_t count, Origin origin, std::uint64_t round);
+  /// Adds the elements that are not what `fill` would write. An average may differ by a few roundings.
+  void compare(const std::byte* data, std::size_t count, Origin origin, std::uint64_t round, Deviation& deviation);
 
  private:
   [[nodiscard]] double input(int rank, std::size_t index) const;
@@ -32,6 +46,7 @@ class Pattern {
   DataType type_;
   std::optional<ReduceOp> op_;
   int ranks_;
+  bool lossy_;
   bool is_signed_ = false;
   bool is_float_ = false;
   int exact_up_to_ = 0;                            ///< the type holds every whole number up to this

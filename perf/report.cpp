@@ -13,27 +13,31 @@ Report::Report(const Collective& collective, const Options& options, int ranks, 
     : collective_{collective}, options_{options}, ranks_{ranks}, prints_{prints} {}
 
 void Report::print(const std::string& lines) const {
-  if (prints_) cli::print(lines);
+  if (prints_ && options_.format == "table") cli::print(lines);
 }
 
 void Report::begin(const std::string& library, const std::string& what_runs_where,
-                   const std::vector<std::string>& rank_lines) const {
+                   const std::vector<std::string>& rank_lines) {
   const Options& o = options_;
+  facts_ = {{"program", collective_.program}, {"library", library}, {"buffers", what_runs_where}};
+  rank_lines_ = rank_lines;
   print(
       text("# nThread {} nGpus {} minBytes {} maxBytes {} step: {}({}) warmup iters: {} iters: {} agg iters: {} "
-           "validation: {} graph: 0\n#\n",
+           "validation: {} graph: {}\n#\n",
            o.threads, o.gpus, o.min_bytes, o.max_bytes,
            o.step_factor > 1 ? static_cast<std::uint64_t>(o.step_factor) : o.step_bytes,
-           o.step_factor > 1 ? "factor" : "bytes", o.warm_up, o.iterations, o.aggregated, o.checks));
+           o.step_factor > 1 ? "factor" : "bytes", o.warm_up, o.iterations, o.aggregated, o.checks, o.graph_launches));
   print(text("# Library: {}\n# Buffers: {}\n", library, what_runs_where));
   if (o.compare_mpi) {
     std::string version(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
     int length = 0;
     if (prints_) MPI_Get_library_version(version.data(), &length);
-    print(text("# Beside: {}. Medians of single calls, out of place, with the input rewritten before each\n",
-               version.substr(0, version.find_first_of(std::string_view{",\n\0", 3}))));
+    version.resize(std::min(version.find_first_of(std::string_view{",\n\0", 3}), version.size()));
+    std::ranges::replace(version, '\t', ' ');
+    facts_.emplace_back("mpi", version);
+    print(text("# Beside: {}. Medians of single calls, out of place, with the input rewritten before each\n", version));
   }
-  print(text("# Using devices\n{}\n#\n", joined(rank_lines, "\n")));
+  print(text("# Using devices\n#   {}\n#\n", joined(rank_lines, "\n#   ")));
   print(text("# {:50}  {:^31}  {:^31}\n", "", o.compare_mpi ? "library" : "out-of-place",
              o.compare_mpi ? "MPI" : "in-place"));
   const std::string names = text("  {:>7}  {:>6}  {:>6} {:>6}", "time", "algbw", "busbw", "#wrong");
@@ -48,6 +52,11 @@ void Report::add(const Case& row, const Outcome& left, const Outcome& right) {
                             (collective_.input_for_each_rank || collective_.output_for_each_rank ? ranks_ : 1);
   std::string line = text("{:12}  {:12}  {:>8}  {:>6}  {:6}", bytes, row.count, type_names[row.type],
                           collective_.reduces ? op_names[row.op] : "none", collective_.has_root ? row.root : -1);
+  Record& record = rows_.emplace_back(Record{{"bytes", static_cast<std::int64_t>(bytes)},
+                                             {"count", static_cast<std::int64_t>(row.count)},
+                                             {"type", type_names[row.type]},
+                                             {"op", collective_.reduces ? op_names[row.op] : "none"},
+                                             {"root", collective_.has_root ? Value{row.root} : Value{}}});
   for (const Outcome* outcome : {&left, &right}) {
     const double time = outcome->microseconds;
     const double gb_per_s = static_cast<double>(bytes) / time / 1000;
@@ -57,12 +66,20 @@ void Report::add(const Case& row, const Outcome& left, const Outcome& right) {
                  : time >= 100  ? 1
                                 : 2,
                  gb_per_s, bus, outcome->wrong ? std::to_string(*outcome->wrong) : "N/A");
+    const std::string prefix = outcome == &left ? "" : options_.compare_mpi ? "mpi_" : "in_place_";
+    record.insert(record.end(),
+                  {{prefix + "us", time},
+                   {prefix + "gb_per_s", gb_per_s},
+                   {prefix + "bus_gb_per_s", bus},
+                   {prefix + "wrong", outcome->wrong ? Value{static_cast<std::int64_t>(*outcome->wrong)} : Value{}},
+                   {prefix + "relative_rms_error", outcome->error ? Value{*outcome->error} : Value{}}});
     wrong_ += outcome->wrong.value_or(0);
     if (outcome == &left || !options_.compare_mpi) bus_gb_per_s_.push_back(bus);
   }
   if (options_.compare_mpi && bytes > 0) {
     line += text("  {:7.2f}", speed_ups_.emplace_back(right.microseconds / left.microseconds));
   }
+  if (left.error) line += text("  # relative RMS error {:.2f}%", 100 * *left.error);
   print(line + '\n');
 }
 
@@ -78,6 +95,9 @@ void Report::end() const {
                std::exp(mean(speed_ups_, [](double ratio) { return std::log(ratio); })), std::ranges::min(speed_ups_)));
   }
   print("#\n");
+  if (prints_ && options_.format != "table") {
+    cli::print(options_.format == "json" ? to_json(facts_, rank_lines_, rows_) : to_csv(rows_));
+  }
 }
 
 }  // namespace weft::perf

@@ -17,6 +17,9 @@ class Team {
   /// The rank's number among those of its host.
   [[nodiscard]] int local_rank_of(int thread) const { return local_process_ * threads_ + thread; }
 
+  /// The same for all ranks of a host, and for no others.
+  [[nodiscard]] int host() const { return host_; }
+
   void barrier(int thread);
   /// Every rank's bytes, which must be equally many, in rank order.
   std::vector<std::string> all_gather(int thread, const std::string& bytes);
@@ -27,6 +30,7 @@ class Team {
   int process_ = 0;
   int processes_ = 1;
   int local_process_ = 0;
+  int host_ = 0;
   std::barrier<> meeting_;
   std::vector<std::string> offered_;
   std::string gathered_;

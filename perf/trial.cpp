@@ -38,10 +38,6 @@ MpiArguments for_mpi(const Case& row, bool reduces, const void* input, void* out
 
 }  // namespace
 
-void check(ncclResult_t result) {
-  if (result != ncclSuccess) fail(ErrorCode::remote, "{}: {}", ncclGetErrorString(result), ncclGetLastError(nullptr));
-}
-
 std::size_t bytes_of(ncclDataType_t type) { return size_of(static_cast<DataType>(type)); }
 
 Trial::Trial(Player& player, Pattern& pattern, const Case& row, bool in_place)
@@ -60,46 +56,65 @@ void Trial::call() const {
                                  reinterpret_cast<hipStream_t>(player_.device.stream()), rank_, player_.team.size()}));
 }
 
-void Trial::finish() const {
-  if (!player_.device.runs_on_gpu()) return;
-  player_.device.synchronize();
-  ncclResult_t later = ncclSuccess;
-  check(ncclCommGetAsyncError(player_.comm, &later));
-  check(later);
+std::size_t Trial::count_of(int block) const {
+  const auto uneven = player_.collective.uneven;
+  return uneven != nullptr ? uneven(row_.count, player_.team.size(), rank_, block) : row_.count;
 }
 
 void Trial::write_input() {
   ++player_.rounds;
   player_.device.write(input_, input_blocks_ * block_bytes_, [&](std::byte* data) {
-    for (int block = 0; block < input_blocks_; ++block) {
-      pattern_.fill(data + block * block_bytes_, row_.count, {rank_, block}, player_.rounds);
+    for (int block = 0; block < input_blocks_; data += count_of(block++) * bytes_of(row_.type)) {
+      pattern_.fill(data, count_of(block), {rank_, block}, player_.rounds);
     }
   });
 }
 
-std::uint64_t Trial::count_wrong() {
-  std::uint64_t wrong = 0;
+void Trial::check_output(Deviation& deviation) {
   player_.device.read(output_, output_blocks_ * block_bytes_, [&](const std::byte* data) {
-    for (int block = 0; block < output_blocks_; ++block) {
+    for (int block = 0; block < output_blocks_; data += count_of(block++) * bytes_of(row_.type)) {
       const Origin origin = player_.collective.origin({rank_, player_.team.size(), block, row_.root});
-      if (origin.rank != Origin::nobody) {
-        wrong += pattern_.count_wrong(data + block * block_bytes_, row_.count, origin, player_.rounds);
-      }
+      if (origin.rank != Origin::nobody) pattern_.compare(data, count_of(block), origin, player_.rounds, deviation);
     }
   });
-  return wrong;
 }
 
-Outcome Trial::agree(double microseconds, std::optional<std::uint64_t> wrong) {
-  const std::vector<double> times = player_.team.all_gather(player_.thread, microseconds);
+Outcome Trial::agree(double microseconds, const std::optional<Deviation>& deviation, bool may_compress) {
+  const auto from_all = [&](double own) { return player_.team.all_gather(player_.thread, own); };
+  const std::vector<double> times = from_all(microseconds);
   const std::array by_option{times[0], std::reduce(times.begin(), times.end()) / player_.team.size(),
                              std::ranges::min(times), std::ranges::max(times)};
   Outcome outcome{by_option[player_.options.average]};
-  if (wrong) {
-    const std::vector<double> counts = player_.team.all_gather(player_.thread, static_cast<double>(*wrong));
-    outcome.wrong = static_cast<std::uint64_t>(std::reduce(counts.begin(), counts.end()));
-  }
+  if (!deviation) return outcome;
+  const std::vector<double> counts = from_all(static_cast<double>(deviation->wrong));
+  outcome.wrong = static_cast<std::uint64_t>(std::reduce(counts.begin(), counts.end()));
+  if (!may_compress || !pattern_.is_lossy()) return outcome;
+  outcome.error = std::ranges::max(from_all(deviation->relative_error()));
+  // No format loses half of the signal, so that much is a fault.
+  if (outcome.error < 0.5) outcome.wrong = 0;
   return outcome;
+}
+
+double Trial::time_calls() const {
+  const Options& options = player_.options;
+  const bool blocks = options.blocking != 0 && options.graph_launches == 0;
+  std::function<void()> iterate = [&] {
+    for (int i = 0; i < options.iterations; ++i) {
+      if (options.aggregated > 1) check(ncclGroupStart());
+      for (int j = 0; j < options.aggregated; ++j) call();
+      if (options.aggregated > 1) check(ncclGroupEnd());
+      if (!blocks) continue;
+      finish();
+      player_.team.barrier(player_.thread);
+    }
+  };
+  if (options.graph_launches > 0) iterate = player_.device.capture(iterate);
+  const int repeats = std::max(options.graph_launches, 1);
+  player_.team.barrier(player_.thread);
+  const Clock::time_point start = Clock::now();
+  for (int i = 0; i < repeats; ++i) iterate();
+  finish();
+  return microseconds_since(start) / repeats / options.iterations / options.aggregated;
 }
 
 Outcome Trial::measure(bool checkable) {
@@ -107,27 +122,20 @@ Outcome Trial::measure(bool checkable) {
   write_input();
   for (int i = 0; i < options.warm_up; ++i) call();
   finish();
-  player_.team.barrier(player_.thread);
-  const Clock::time_point start = Clock::now();
-  for (int i = 0; i < options.iterations; ++i) {
-    for (int j = 0; j < options.aggregated; ++j) call();
-    if (options.blocking == 0) continue;
-    finish();
-    player_.team.barrier(player_.thread);
-  }
-  finish();
-  const double each = microseconds_since(start) / options.iterations / options.aggregated;
+  const double each = time_calls();
 
-  std::optional<std::uint64_t> wrong;
+  std::function<void()> checked_call = [&] { call(); };
+  if (options.graph_launches > 0) checked_call = player_.device.capture(checked_call);
+  std::optional<Deviation> deviation;
   for (int i = 0; checkable && i < options.checks; ++i) {
     player_.device.write(output_, output_blocks_ * block_bytes_,
                          [&](std::byte* data) { std::fill_n(data, output_blocks_ * block_bytes_, std::byte{0x7e}); });
     write_input();
-    call();
+    checked_call();
     finish();
-    wrong = wrong.value_or(0) + count_wrong();
+    check_output(deviation ? *deviation : deviation.emplace());
   }
-  return agree(each, wrong);
+  return agree(each, deviation, true);
 }
 
 std::pair<Outcome, Outcome> Trial::compare_with_mpi() {
@@ -137,7 +145,7 @@ std::pair<Outcome, Outcome> Trial::compare_with_mpi() {
   // A median of calls that take a microsecond needs many of them.
   const auto enough = static_cast<int>(std::min<std::size_t>(1000, (32 << 20) / (block_bytes_ * input_blocks_ + 1)));
   std::array<std::vector<double>, 2> times;
-  std::array<std::uint64_t, 2> wrong{};
+  std::array<Deviation, 2> deviations{};
   for (int turn = -player_.options.warm_up; turn < std::max(player_.options.iterations, enough); ++turn) {
     for (const int library : {turn & 1, ~turn & 1}) {
       write_input();
@@ -150,11 +158,11 @@ std::pair<Outcome, Outcome> Trial::compare_with_mpi() {
       }
       const double microseconds = microseconds_since(start);
       if (turn >= 0) times[library].push_back(microseconds);
-      wrong[library] += count_wrong();
+      check_output(deviations[library]);
     }
   }
-  const Outcome own = agree(median(times[0]), wrong[0]);
-  return {own, agree(median(times[1]), wrong[1])};
+  const Outcome own = agree(median(times[0]), deviations[0], true);
+  return {own, agree(median(times[1]), deviations[1], false)};
 }
 
 }  // namespace weft::perf

@@ -6,7 +6,7 @@
 #include "harness.h"
 #include "options.h"
 #include "pattern.h"
-#include "team.h"
+#include "session.h"
 
 namespace weft::perf {
 
@@ -35,10 +35,8 @@ struct Case {
 struct Outcome {
   double microseconds = 0;
   std::optional<std::uint64_t> wrong;  ///< elements; empty if none was checked
+  std::optional<double> error;         ///< of a call that was compressed: the worst rank's relative RMS
 };
-
-/// Throws with the library's own words.
-void check(ncclResult_t result);
 
 /// The bytes of one element.
 std::size_t bytes_of(ncclDataType_t type);
@@ -55,10 +53,12 @@ class Trial {
 
  private:
   void call() const;
-  void finish() const;
+  void finish() const { perf::finish(player_.device, player_.comm); }
+  [[nodiscard]] std::size_t count_of(int block) const;
+  [[nodiscard]] double time_calls() const;
   void write_input();
-  std::uint64_t count_wrong();
-  Outcome agree(double microseconds, std::optional<std::uint64_t> wrong);
+  void check_output(Deviation& deviation);
+  Outcome agree(double microseconds, const std::optional<Deviation>& deviation, bool may_compress);
 
   Player& player_;
   Pattern& pattern_;

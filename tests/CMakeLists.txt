@@ -5,7 +5,10 @@ set(WEFT_CAPTURES ${PROJECT_SOURCE_DIR}/../shared/machines CACHE PATH "Captures 
 
 add_subdirectory(hipsim)
 
+weft_precompile(weft_test_headers LINKS GTest::gmock OPTIONS -O1 HEADERS <gmock/gmock.h> <random>)
+
 function(weft_test_options target)
+  target_precompile_headers(${target} REUSE_FROM weft_test_headers)
   target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE GTest::gmock)
   target_compile_options(${target} PRIVATE -O1)
@@ -35,10 +38,26 @@ if(WEFT_GPU_TARGETS)
   weft_test_options(test_ranks)
   target_link_libraries(test_ranks PUBLIC weft_comm)
   weft_test(comm LABEL threads LINKS test_ranks
-            SOURCES comm/collectives_test.cpp comm/failures_test.cpp comm/hosts_test.cpp comm/rdma_test.cpp)
+            SOURCES comm/collectives_test.cpp comm/failures_test.cpp comm/gpu_test.cpp comm/hosts_test.cpp
+                    comm/numerics_test.cpp comm/rdma_test.cpp)
   weft_test(processes LINKS test_ranks SOURCES comm/processes_test.cpp)
-  weft_test(rccl LABEL threads LINKS rccl weft weft_hip SOURCES rccl/api_test.cpp rccl/groups_test.cpp)
+  weft_test(rccl LABEL threads LINKS rccl weft weft_hip SOURCES rccl/api_test.cpp rccl/frameworks_test.cpp rccl/groups_test.cpp)
   weft_test(hipsim LINKS weft_gpu SOURCES hipsim/strictness_test.cpp)
+
+  add_executable(fault_trials rccl/fault_trials.cpp)
+  weft_test_options(fault_trials)
+  target_link_libraries(fault_trials PRIVATE rccl weft_hip)
+  add_test(NAME faults COMMAND fault_trials 120)
+  set_tests_properties(faults PROPERTIES ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
+
+  # The kernels' releases and acquires are what keeps the sanitizer quiet: without either, it must object.
+  if(WEFT_SANITIZE STREQUAL "thread")
+    foreach(order RELEASE ACQUIRE)
+      add_test(NAME weakened_${order} COMMAND comm_tests --gtest_filter=*StreamMessagesLargerThanTheWindows/Hipsim)
+      set_tests_properties(weakened_${order} PROPERTIES LABELS threads PASS_REGULAR_EXPRESSION "ThreadSanitizer: data race"
+                           ENVIRONMENT "NCCL_SOCKET_IFNAME=lo;HIPSIM_WEAKEN_${order}=1;TSAN_OPTIONS=halt_on_error=1")
+    endforeach()
+  endif()
 endif()
 
 if(WEFT_BUILD_PERF AND WEFT_GPU_TARGETS)

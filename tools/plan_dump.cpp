@@ -27,6 +27,8 @@ struct Options {
   int root = 0;
   bool sweep = false;
   bool verify = false;
+  bool deterministic = false;
+  std::string compression = "none";
 };
 
 plan::Planner make_planner(const Options& options, const topology::Topology& topology,
@@ -51,7 +53,7 @@ plan::Planner make_planner(const Options& options, const topology::Topology& top
 void require_algorithm(const Options& options, const plan::Problem& problem, const plan::Choice& chosen) {
   const auto allowed = plan::parse_algorithms(options.algorithm);
   if (std::ranges::count(allowed, chosen.algorithm) > 0) return;
-  const std::string_view obstacle = allowed.back()->obstacle(problem);
+  const std::string_view obstacle = plan::obstacle_to(*allowed.back(), problem);
   fail(ErrorCode::invalid_argument, "{} cannot run this {}: {}.", printable(options.algorithm),
        plan::name_of(problem.request.collective),
        obstacle.empty() ? "its messages do not fit the staging windows" : obstacle);
@@ -81,6 +83,16 @@ void print_transfers(const plan::Planner& planner, plan::Request request, const 
   cli::print(out);
 }
 
+plan::Request request_for(const Options& options, plan::Collective collective) {
+  const auto compression = static_cast<Compression>(std::ranges::find(plan::compression_names, options.compression) -
+                                                    plan::compression_names.begin());
+  if (compression != Compression::none && (options.deterministic || plan::has_root(collective))) {
+    fail(ErrorCode::invalid_argument, "--compress goes with neither --deterministic nor a collective that has a root.");
+  }
+  return {collective, plan::has_root(collective) ? options.root : 0, options.deterministic && plan::reduces(collective),
+          compression, 2};
+}
+
 void report(const Options& options) {
   const topology::Topology topology = Source{options.topo}.topology;
   const std::vector<plan::DeadLink> dead_links = plan::parse_dead_links(options.link_down);
@@ -90,7 +102,7 @@ void report(const Options& options) {
   if (options.root >= ranks) {
     fail(ErrorCode::invalid_argument, "the root is {}, but ranks go from 0 to {}.", options.root, ranks - 1);
   }
-  const plan::Request request{collective, plan::has_root(collective) ? options.root : 0};
+  const plan::Request request = request_for(options, collective);
   const std::uint64_t blocks = plan::layout_of(request, ranks, request.root).input_blocks;
   if (options.bytes < blocks) {
     fail(ErrorCode::invalid_argument, "--bytes must be at least {} for this collective.", blocks);
@@ -136,7 +148,11 @@ int run(int argc, char** argv) {
   command.text("--link-down", options.link_down, "Dead xGMI links, as in 0-1,2-3");
   command.number("--nodes", options.nodes, 1, plan::max_ranks, "This many such machines, joined by their NICs");
   command.number("--root", options.root, 0, plan::max_ranks, "For collectives that have one");
-  command.text("--algo", options.algorithm, "direct, one-shot, two-shot, ring, tree, packed, relay, or a list");
+  command.text("--algo", options.algorithm,
+               "direct, one-shot, two-shot, ring, tree, packed, relay, ordered, or a list");
+  command.flag("--deterministic", options.deterministic, "Plan as under WEFT_DETERMINISTIC");
+  command.choice("--compress", options.compression, {plan::compression_names.begin(), plan::compression_names.end()},
+                 "Plan for 16-bit elements under WEFT_COMPRESS");
   command.flag("--verify", options.verify, "Prove the plan right");
   command.choice("--format", options.format, {"text", "csv", "json", "svg"}, "What to write");
   if (const auto help = command.parse(argc, argv)) {

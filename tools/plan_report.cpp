@@ -141,6 +141,7 @@ Json choice_to_json(const Figures& figures, const PlanReport::Size& size, const 
           {"link_limit_links", or_null(figures.in_links(limit))},
           {"link_limit_share_of_bound", or_null(figures.share_of_links(limit))},
           {"stages", pipeline.stages},
+          {"protocol", choice.protocol == plan::Protocol::packets ? "packets" : "bulk"},
           {"lanes", pipeline.lanes},
           {"rounds", pipeline.rounds},
           {"round_bytes", pipeline.round_bytes}};

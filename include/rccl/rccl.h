@@ -53,7 +53,7 @@ typedef int mscclAlgoHandle_t;
 #define NCCL_CONFIG_UNDEF_PTR NULL
 #define NCCL_UNDEF_FLOAT (-1.0f)
 
-/* Start from NCCL_CONFIG_INITIALIZER. Weft reads `blocking` and no later member. */
+/* Start from NCCL_CONFIG_INITIALIZER. Weft reads `blocking`, `maxCTAs` and `CTAPolicy`. */
 typedef struct ncclConfig_v22800 {
   size_t size;
   unsigned int magic;
@@ -159,6 +159,11 @@ ncclResult_t ncclCommInitRankScalable(ncclComm_t* newcomm, int nranks, int myran
 /* All ranks at once, for one thread to drive in groups. A null `devlist` means devices 0, 1, and so on. */
 ncclResult_t ncclCommInitAll(ncclComm_t* comm, int ndev, const int* devlist);
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newcomm, ncclConfig_t* config);
+/* The ranks that are not excluded call this, after a failure too. NCCL_SHRINK_ABORT ends their work on `comm` first. */
+ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeRanksCount, ncclComm_t* newcomm,
+                            ncclConfig_t* config, int shrinkFlags);
+/* Ends this rank's work, and keeps the communicator for a shrink. */
+ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
 /* Waits for this rank's work. */
 ncclResult_t ncclCommFinalize(ncclComm_t comm);
 /* Waits for this rank's work, then frees the communicator. */
@@ -172,7 +177,7 @@ ncclResult_t ncclCommUserRank(ncclComm_t comm, int* rank);
 /* -1 without a GPU. */
 ncclResult_t ncclCommCuDevice(ncclComm_t comm, int* device);
 
-/* Local to the rank. RDMA sends inputs straight from a registered host buffer. */
+/* Local to the rank. The GPUs of a host work on registered buffers directly, and RDMA sends from them. */
 ncclResult_t ncclCommRegister(ncclComm_t comm, void* buff, size_t size, void** handle);
 ncclResult_t ncclCommDeregister(ncclComm_t comm, void* handle);
 ncclResult_t ncclCommWindowRegister(ncclComm_t comm, void* buff, size_t size, ncclWindow_t* win, int winFlags);
@@ -225,9 +230,6 @@ ncclResult_t ncclRecv(void* recvbuff, size_t count, ncclDataType_t datatype, int
                       hipStream_t stream);
 
 /* These return ncclInvalidUsage. */
-ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeRanksCount, ncclComm_t* newcomm,
-                            ncclConfig_t* config, int shrinkFlags);
-ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags);
 ncclResult_t ncclAllReduceWithBias(const void* sendbuff, void* recvbuff, size_t count, ncclDataType_t datatype,
                                    ncclRedOp_t op, ncclComm_t comm, hipStream_t stream, const void* acc);
 ncclResult_t mscclLoadAlgo(const char* path, mscclAlgoHandle_t* handle, int rank);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "weft/error.h"
 #include "weft/group.h"
@@ -28,6 +29,13 @@ struct CommunicatorOptions {
 
   std::size_t struct_bytes = sizeof(CommunicatorOptions);
   int device = current_device;
+
+  // Each of these overrides a variable of docs/settings.md.
+  std::optional<bool> deterministic{};       ///< WEFT_DETERMINISTIC
+  std::optional<Compression> compression{};  ///< WEFT_COMPRESS
+  std::optional<double> timeout_s{};         ///< WEFT_TIMEOUT
+  std::optional<int> max_blocks{};           ///< NCCL_MAX_CTAS
+  std::optional<bool> copy_engines{};        ///< WEFT_COPY_ENGINES
 };
 
 struct CallOptions {
@@ -38,6 +46,7 @@ struct CallOptions {
   /// `factor_on_gpu`; the kernel then reads it when it runs.
   const void* factor = nullptr;
   bool factor_on_gpu = false;
+  std::optional<Compression> compression{};  ///< instead of the communicator's
 };
 
 /// One rank of a group of processes or threads that run collectives together.
@@ -113,14 +122,21 @@ class WEFT_API Communicator {
 
   /// Ranks that give the same colour get a communicator of their own, on the same devices, in the order of their keys
   /// and then of their ranks. A negative colour gets none. All ranks must call this, and a group does not put it off.
-  [[nodiscard]] std::optional<Communicator> split(int colour, int key);
+  /// It has the same options unless others are given.
+  [[nodiscard]] std::optional<Communicator> split(int colour, int key,
+                                                  const std::optional<CommunicatorOptions>& options = {});
+
+  /// A communicator of the other ranks, in the same order. Those call this, with the same list, and the excluded ones
+  /// do not. It works after a failure or an abort too.
+  [[nodiscard]] Communicator shrink(std::span<const int> excluded,
+                                    const std::optional<CommunicatorOptions>& options = {});
 
   /// Waits for all of this rank's calls, on the GPU too, and throws if the communicator has failed.
   void finish();
 
   /// Promises that a buffer stays allocated until it is deregistered, with the same arguments, or the communicator is
-  /// destroyed. RDMA then sends inputs straight from it. This is local to the rank, and never needed for a right
-  /// result.
+  /// destroyed. The GPUs of a host then work on it directly, and RDMA sends from it. This is local to the rank, and
+  /// never needed for a right result.
   void register_buffer(const void* data, std::size_t bytes);
   void deregister_buffer(const void* data, std::size_t bytes);
 

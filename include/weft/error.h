@@ -20,12 +20,16 @@ enum class ErrorCode : int {
 /// The one exception that Weft throws. Its text says what happened, where, and what to do.
 class WEFT_API Error : public std::runtime_error {
  public:
-  Error(ErrorCode code, const std::string& message) : std::runtime_error{message}, code_{code} {}
+  Error(ErrorCode code, const std::string& message, int lost_rank = -1)
+      : std::runtime_error{message}, code_{code}, lost_rank_{lost_rank} {}
 
   [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+  /// The rank that died, left or fell silent, or -1 if that is not the cause.
+  [[nodiscard]] int lost_rank() const noexcept { return lost_rank_; }
 
  private:
   ErrorCode code_;
+  int lost_rank_;
 };
 
 }  // namespace weft

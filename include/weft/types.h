@@ -25,6 +25,9 @@ enum class DataType : int {
 /// How a reduction combines the ranks' elements.
 enum class ReduceOp : int { sum, product, max, min, average };
 
+/// The OCP microscaling format in which fp32, fp16 and bf16 travel. docs/numerics.md says what that does to them.
+enum class Compression : int { none, mxfp8, mxfp6, mxfp4 };
+
 /// The bytes in one element, or 0 if `type` is not a DataType.
 constexpr std::size_t size_of(DataType type) noexcept {
   switch (type) {

@@ -1,5 +1,7 @@
 weft_layer(comm
-  SOURCES bootstrap.cpp calls.cpp dispatch.cpp graphs.cpp group.cpp monitor.cpp networks.cpp rank.cpp rendezvous.cpp roster.cpp settings.cpp
+  SOURCES
+    allocations.cpp bootstrap.cpp borrower.cpp call_log.cpp calls.cpp control_channel.cpp diagnosis.cpp dispatch.cpp graphs.cpp
+    group.cpp lender.cpp meeting.cpp monitor.cpp networks.cpp rank.cpp regroup.cpp rendezvous.cpp roster.cpp settings.cpp trace.cpp
     worker.cpp
   USES gpu host
   LINKS Threads::Threads)
@@ -7,6 +9,7 @@ weft_layer(comm
 add_library(weft SHARED communicator.cpp memory.cpp)
 add_library(weft::weft ALIAS weft)
 target_link_libraries(weft PRIVATE weft_comm)
+target_precompile_headers(weft REUSE_FROM weft_standard_headers)
 target_include_directories(weft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(weft PUBLIC cxx_std_20)
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)

@@ -5,53 +5,23 @@
 namespace weft::comm {
 namespace {
 
-constexpr int fan_out = 8;
-/// Ranks outwait the server a little, since it can say who is missing.
-constexpr std::chrono::seconds grace{1};
-
-/// A subtree is a run of ranks that starts with its root. Returns the roots of the subtrees below `rank`.
-std::vector<int> children_of(int rank, int size) {
-  for (int root = 0, end = size;;) {
-    const int each = (end - root - 1 + fan_out - 1) / fan_out;
-    if (root == rank) {
-      std::vector<int> children;
-      for (int child = root + 1; child < end; child += each) children.push_back(child);
-      return children;
-    }
-    root += 1 + (rank - root - 1) / each * each;
-    end = std::min(end, root + each);
-  }
-}
+using transport::Clock;
+constexpr std::chrono::milliseconds look_every{20};
 
 }  // namespace
 
-Bootstrap::Bootstrap(const UniqueId& id, int rank, int size, const Settings& settings)
-    : rank_{rank}, size_{size}, deadline_{settings.start_up_deadline() + grace} {
-  const Invitation invitation = Invitation::accept(id, rank, settings);
-  secret_ = invitation.secret;
-  const transport::Hello hello{.secret = secret_, .rank = rank};
-  transport::Listener listener{own_address(settings), secret_};
-  transport::call(invitation.server, "the rank that made the unique id (an id serves once)", hello, deadline_,
-                  !settings.rendezvous_address.empty())
-      .write(transport::to_bytes(CheckIn{size, listener.address()}), deadline_);
+Bootstrap::Bootstrap(Meeting& meeting, transport::Health& health)
+    : health_{health},
+      secret_{meeting.secret},
+      deadline_{meeting.deadline},
+      parent_{std::move(meeting.parent)},
+      children_{std::move(meeting.children)} {}
 
-  // The caller is the parent with the addresses, or the server with those or with an error.
-  auto arrival = listener.accept(deadline_);
-  if (!arrival) {
-    fail(ErrorCode::remote,
-         "start-up timed out on rank {}: not all of the {} ranks arrived. WEFT_TIMEOUT sets the limit.", rank, size);
+std::string Bootstrap::receive(const transport::Socket& socket) {
+  for (pollfd news{socket.fd(), POLLIN, 0}; poll(&news, 1, look_every.count()) <= 0 && Clock::now() < deadline_;) {
+    health_.throw_if_failed();
   }
-  parent_ = std::move(arrival->socket);
-  const std::string outcome = parent_.receive(max_message_bytes, deadline_);
-  const Strings addresses = unpack(value_or_throw(outcome));
-  if (std::ssize(addresses) != size) {
-    fail(ErrorCode::remote, "rank {} was sent {} addresses for {} ranks.", rank, addresses.size(), size);
-  }
-  for (const int child : children_of(rank, size)) {
-    children_.push_back(transport::call(transport::from_bytes<transport::SocketAddress>(addresses[child]),
-                                        text("rank {}", child), hello, deadline_));
-    children_.back().send(outcome, deadline_);
-  }
+  return socket.receive(max_message_bytes, deadline_);
 }
 
 Strings Bootstrap::all_gather(const std::function<std::string()>& produce) {
@@ -63,23 +33,26 @@ Strings Bootstrap::all_gather(const std::function<std::string()>& produce) {
   }
   std::string packed = pack({own});
   try {
-    for (const transport::Socket& child : children_) packed += child.receive(max_message_bytes, deadline_);
-    if (rank_ != 0) {
+    for (const transport::Socket& child : children_) packed += receive(child);
+    if (rank() != 0) {
       parent_.send(packed, deadline_);
-      packed = parent_.receive(max_message_bytes, deadline_);
+      packed = receive(parent_);
     }
     for (const transport::Socket& child : children_) child.send(packed, deadline_);
-  } catch (const Error&) {
-    value_or_throw(own);
+  } catch (const Error& error) {
+    // The rank that hung up may only have been the first to hear of another's death.
+    if (error.lost_rank() >= 0) health_.suspect({transport::Health::Suspicion::Kind::departure, error.lost_rank()});
+    health_.throw_if_failed();
+    health_.report(error);
     throw;
   }
   value_or_throw(own);
 
   Strings products = unpack(packed);
-  if (std::ssize(products) != size_) {
-    fail(ErrorCode::remote, "start-up gathered {} answers from {} ranks.", products.size(), size_);
+  if (std::ssize(products) != size()) {
+    fail(ErrorCode::remote, "start-up gathered {} answers from {} ranks.", products.size(), size());
   }
-  for (int rank = 0; rank < size_; ++rank) {
+  for (int rank = 0; rank < size(); ++rank) {
     try {
       products[rank] = value_or_throw(products[rank]);
     } catch (const Error& error) {
@@ -94,6 +67,36 @@ void Bootstrap::together(const std::function<void()>& work) {
     work();
     return std::string{};
   });
+}
+
+/// The file goes over a Unix socket.
+os::Descriptor Bootstrap::share_file(const std::vector<int>& ranks, const std::function<os::Descriptor()>& make) {
+  const bool is_first = rank() == ranks.front();
+  os::Descriptor file;
+  std::optional<transport::Listener> listener;
+  const Strings addresses = all_gather([&] {
+    if (is_first) file = make();
+    return is_first ? ""
+                    : transport::to_bytes(listener.emplace(transport::SocketAddress::any_local(), secret_).address());
+  });
+  together([&] {
+    for (std::size_t i = 1; is_first && i < ranks.size(); ++i) {
+      transport::call(transport::from_bytes<transport::SocketAddress>(addresses[ranks[i]]), name_of(ranks[i]),
+                      {.secret = secret_, .rank = rank()}, deadline_)
+          .send_descriptor(file, deadline_);
+    }
+    // All ranks have just answered, so a first rank that does not call at once has failed, and is waiting to say why.
+    for (const auto give_up = std::min(deadline_, Clock::now() + std::chrono::seconds{60}); !file;
+         health_.throw_if_failed()) {
+      if (auto arrival = listener->accept(Clock::now() + look_every)) {
+        arrival->socket.rename(name_of(ranks.front()), ranks.front());
+        file = arrival->socket.receive_descriptor(deadline_);
+      } else if (Clock::now() >= give_up) {
+        fail(ErrorCode::remote, "{} did not bring the host's shared memory.", name_of(ranks.front()));
+      }
+    }
+  });
+  return file;
 }
 
 }  // namespace weft::comm

@@ -2,21 +2,22 @@
 
 #include <functional>
 
-#include "comm/rendezvous.h"
+#include "comm/meeting.h"
 #include "comm/wire.h"
+#include "transport/health.h"
 
 namespace weft::comm {
 
-/// The ranks' way to talk during start-up: a tree of sockets, in which no rank has more than a few.
+/// The ranks' way to talk during start-up. It takes the meeting's tree, and its waits end when the health fails.
 class Bootstrap {
  public:
-  /// Returns when all ranks have checked in and this one is connected to its neighbours.
-  Bootstrap(const UniqueId& id, int rank, int size, const Settings& settings);
+  Bootstrap(Meeting& meeting, transport::Health& health);
 
-  [[nodiscard]] int rank() const { return rank_; }
-  [[nodiscard]] int size() const { return size_; }
+  [[nodiscard]] int rank() const { return health_.rank(); }
+  [[nodiscard]] int size() const { return health_.size(); }
   [[nodiscard]] const transport::Secret& secret() const { return secret_; }
   [[nodiscard]] transport::Deadline deadline() const { return deadline_; }
+  [[nodiscard]] const std::string& name_of(int rank) const { return health_.name_of(rank); }
 
   /// Runs `produce` here, and returns every rank's product. If it throws on any rank, this throws on all, so that a
   /// start-up that fails somewhere fails everywhere, with the cause.
@@ -25,9 +26,13 @@ class Bootstrap {
   /// The same for work with no product. It is also a barrier.
   void together(const std::function<void()>& work);
 
+  /// Gives each host's ranks the file that the first of them makes. `ranks` are those of this rank's host.
+  os::Descriptor share_file(const std::vector<int>& ranks, const std::function<os::Descriptor()>& make);
+
  private:
-  int rank_;
-  int size_;
+  std::string receive(const transport::Socket& socket);
+
+  transport::Health& health_;
   transport::Secret secret_{};
   transport::Deadline deadline_;
   transport::Socket parent_;

@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "comm/call_log.h"
 #include "plan/call.h"
 
 namespace weft::comm {
@@ -18,6 +19,7 @@ struct Arguments {
   void* stream;
   const void* factor;
   bool factor_on_gpu;
+  std::optional<Compression> compression;
 };
 
 /// A send or receive as the application gave it. `offset` is in elements.
@@ -31,24 +33,42 @@ struct TransferArguments {
   void* stream;
 };
 
-/// One communicator's part of a group.
-struct Batch {
-  struct Side {
-    std::vector<plan::Call> collectives;
-    std::vector<plan::PeerTransfer> transfers;
-    std::vector<plan::PeerTransfer> own_transfers;  ///< of the rank with itself
+/// How a communicator computes.
+struct Numerics {
+  bool deterministic;
+  Compression compression;  ///< for calls that do not say
+};
 
-    [[nodiscard]] bool empty() const { return collectives.empty() && transfers.empty() && own_transfers.empty(); }
-  };
-  Side cpu;
-  Side gpu;
+/// A call that is ready to run, once it has been signed.
+template <typename Call>
+struct Checked {
+  Call call;
+  CallRecord record;
+};
+
+/// One communicator's part of a group, in the order of the calls.
+struct Batch {
+  std::vector<Checked<plan::Call>> collectives;
+  std::vector<Checked<plan::PeerTransfer>> transfers;
 
   void append(const Batch& more);
 };
 
+/// What of a batch runs on the CPU, signed. As in RCCL, the collectives come first, and then all transfers at once.
+struct CpuWork {
+  std::vector<Checked<plan::Call>> collectives;
+  std::vector<plan::PeerTransfer> transfers;
+  std::vector<plan::OwnTransfer> own_transfers;
+
+  [[nodiscard]] bool empty() const { return collectives.empty() && transfers.empty() && own_transfers.empty(); }
+};
+
 /// Checks the arguments, and throws `invalid_argument` with the cause. A buffer that the rank does not use becomes
 /// null. `block_bytes` is 0 if there is nothing to do.
-plan::Call check_call(const Arguments& arguments, int rank, int ranks);
-plan::PeerTransfer check_transfer(const TransferArguments& arguments, int rank, int ranks);
+Checked<plan::Call> check_call(const Arguments& arguments, int rank, int ranks, Numerics numerics);
+Checked<plan::PeerTransfer> check_transfer(const TransferArguments& arguments, int rank, int ranks);
+
+/// Pairs a rank's sends to itself with its receives from itself, in order. Throws unless they match.
+std::vector<plan::OwnTransfer> pair_own_transfers(const Batch& batch, int rank, bool on_gpu);
 
 }  // namespace weft::comm

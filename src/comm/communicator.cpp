@@ -7,8 +7,16 @@ namespace {
 
 using plan::Collective;
 
-comm::Settings read_settings() {
+comm::Settings read_settings(const CommunicatorOptions& options = {}) {
   comm::Settings settings = comm::Settings::from_environment();
+  if (options.deterministic) settings.set("WEFT_DETERMINISTIC", *options.deterministic ? "1" : "0");
+  if (options.compression) {
+    const auto index = static_cast<std::size_t>(*options.compression);
+    settings.set("WEFT_COMPRESS", index < plan::compression_names.size() ? plan::compression_names[index] : "?");
+  }
+  if (options.timeout_s) settings.set("WEFT_TIMEOUT", text("{}", *options.timeout_s));
+  if (options.max_blocks) settings.set("NCCL_MAX_CTAS", text("{}", *options.max_blocks));
+  if (options.copy_engines) settings.set("WEFT_COPY_ENGINES", *options.copy_engines ? "1" : "0");
   set_log_level(settings.log_level);
   set_log_file(settings.log_file);
   return settings;
@@ -39,11 +47,26 @@ class __attribute__((visibility("hidden"))) Request::Impl {
 
 class __attribute__((visibility("hidden"))) Communicator::Impl : public comm::Rank {
  public:
-  using Rank::Rank;
+  Impl(const UniqueId& id, int rank, int size, const CommunicatorOptions& given, const comm::Settings& settings)
+      : Rank{id, rank, size, given.device, settings}, options_{given} {}
   Impl(const Impl&) = delete;
   Impl& operator=(const Impl&) = delete;
   ~Impl() {
     if (comm::Group::is_open()) comm::Group::of_this_thread().forget(*this);
+  }
+
+  /// The rank's place in another communicator, which `agree` finds with that one's settings.
+  template <typename Agree>
+  static std::unique_ptr<Impl> regroup(Impl* whole, const std::optional<CommunicatorOptions>& given,
+                                       const Agree& agree) {
+    const auto& device = alive(whole).device();
+    CommunicatorOptions options = given.value_or(whole->options_);
+    options.device = device ? device->number : CommunicatorOptions::no_device;
+    comm::Settings settings = read_settings(options).for_regrouping();
+    const std::optional<Share> share = agree(settings);
+    if (!share) return nullptr;
+    settings.pretended_gpu = share->pretended_gpu;
+    return std::make_unique<Impl>(share->id, share->rank, share->size, options, settings);
   }
 
   /// A call outside a group is a group of its own. One that is refused adds nothing.
@@ -64,12 +87,16 @@ class __attribute__((visibility("hidden"))) Communicator::Impl : public comm::Ra
     arguments.stream = options.stream;
     arguments.factor = options.factor;
     arguments.factor_on_gpu = options.factor_on_gpu;
+    arguments.compression = options.compression;
     if (options.request == nullptr && !comm::Group::is_open()) [[likely]] {
       alive(rank).run(arguments);
     } else {
       submit(rank, options, [&](const comm::Rank& own, comm::Batch& batch) { own.add(batch, arguments); });
     }
   }
+
+ private:
+  CommunicatorOptions options_;
 };
 
 Request::Request() = default;
@@ -104,20 +131,26 @@ double group_simulate_end() { return comm::Group::of_this_thread().simulate_end(
 UniqueId UniqueId::create() { return comm::create_unique_id(read_settings()); }
 
 Communicator::Communicator(const UniqueId& id, int rank, int size, const CommunicatorOptions& options)
-    : impl_{std::make_unique<Impl>(id, rank, size, options.device, read_settings())} {}
+    : impl_{std::make_unique<Impl>(id, rank, size, options, read_settings(options))} {}
 
 Communicator::Communicator(Communicator&& other) noexcept = default;
 Communicator& Communicator::operator=(Communicator&& other) noexcept = default;
 Communicator::~Communicator() = default;
 
-std::optional<Communicator> Communicator::split(int colour, int key) {
-  comm::Settings settings = read_settings();
-  settings.rendezvous_address.clear();  // the parts pass ids around, and could not share one address
-  const auto share = alive(impl_.get()).agree_on_split(colour, key, settings);
-  if (!share) return std::nullopt;
+std::optional<Communicator> Communicator::split(int colour, int key,
+                                                const std::optional<CommunicatorOptions>& options) {
   Communicator part;
-  part.impl_ = std::make_unique<Impl>(share->id, share->rank, share->size, device(), settings);
-  return part;
+  part.impl_ = Impl::regroup(impl_.get(), options, [&](const comm::Settings& settings) {
+    return impl_->agree_on_split(colour, key, settings);
+  });
+  return part.impl_ ? std::optional{std::move(part)} : std::nullopt;
+}
+
+Communicator Communicator::shrink(std::span<const int> excluded, const std::optional<CommunicatorOptions>& options) {
+  Communicator rest;
+  rest.impl_ =
+      Impl::regroup(impl_.get(), options, [&](const comm::Settings&) { return impl_->agree_on_shrink(excluded); });
+  return rest;
 }
 
 Communicator::Communicator() = default;

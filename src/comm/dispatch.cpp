@@ -1,4 +1,4 @@
-// How a Rank runs calls. Its start-up and end are in rank.cpp.
+// How a Rank runs calls.
 
 #include <algorithm>
 #include <bit>
@@ -24,19 +24,16 @@ class CallScope {
   std::atomic<bool>& in_call_;
 };
 
-/// Pairs a rank's sends to itself with its receives from itself, in order, and gives `copy` each pair.
-template <typename Copy>
-void copy_own_transfers(const std::vector<plan::PeerTransfer>& own, int rank, const Copy& copy) {
-  std::vector<const plan::PeerTransfer*> sends;
-  std::vector<const plan::PeerTransfer*> receives;
-  for (const plan::PeerTransfer& transfer : own) (transfer.sends ? sends : receives).push_back(&transfer);
-  if (!std::ranges::equal(sends, receives, {}, &plan::PeerTransfer::bytes, &plan::PeerTransfer::bytes)) {
-    fail(ErrorCode::invalid_usage,
-         "rank {}'s sends to itself and receives from itself must be in one group, and match in size.", rank);
-  }
-  for (std::size_t i = 0; i < sends.size(); ++i) {
-    if (receives[i]->data != sends[i]->data) copy(*receives[i], *sends[i]);
-  }
+std::uint64_t bytes_in(std::span<const plan::PeerTransfer> transfers) {
+  return std::transform_reduce(transfers.begin(), transfers.end(), std::uint64_t{0}, std::plus{},
+                               [](const auto& transfer) { return transfer.bytes; });
+}
+
+Trace::Event event_of(const CallRecord& record, const plan::Plan& plan) {
+  return {record.name(), record.number, plan.choice.algorithm->name, record.bytes()};
+}
+Trace::Event event_of(std::span<const plan::PeerTransfer> transfers) {
+  return {"send and receive", 0, "direct", bytes_in(transfers)};
 }
 
 }  // namespace
@@ -61,8 +58,8 @@ bool Rank::move_to_gpu(Byte*& pointer) const {
   return true;
 }
 
-bool Rank::runs_on_gpu(plan::Call& call) const {
-  if (!device_ && call.factor.on_gpu == nullptr) return false;
+void Rank::place(Checked<plan::Call>& checked) const {
+  plan::Call& call = checked.call;
   const std::string_view name = plan::name_of(call.request.collective);
   const bool has_both = call.input != nullptr && call.output != nullptr;
   const bool on_gpu = call.input != nullptr ? move_to_gpu(call.input) : move_to_gpu(call.output);
@@ -75,7 +72,7 @@ bool Rank::runs_on_gpu(plan::Call& call) const {
     fail(ErrorCode::invalid_argument, "{} on rank {}: the factor is not in the same kind of memory as the buffers.",
          name, rank_);
   }
-  return on_gpu;
+  checked.record.on_gpu = on_gpu;
 }
 
 const plan::Plan& Rank::plan_for(plan::Planner& planner, const plan::Call& call) {
@@ -84,115 +81,153 @@ const plan::Plan& Rank::plan_for(plan::Planner& planner, const plan::Call& call)
   }
   const plan::Plan& made = planner.plan(call.request, call.block_bytes, rank_);
   if (rank_ == 0) {
-    log(LogLevel::info, text("{} of blocks from {} bytes on the {}: {}.", plan::name_of(call.request.collective),
-                             std::bit_floor(call.block_bytes), &planner == gpu_planner_.get() ? "GPU" : "CPU",
-                             made.choice.algorithm->name));
+    log(LogLevel::info,
+        text("{} of blocks from {} bytes on the {}: {}{}{}.", plan::name_of(call.request.collective),
+             std::bit_floor(call.block_bytes), &planner == gpu_planner_.get() ? "GPU" : "CPU",
+             made.choice.algorithm->name, made.choice.protocol == plan::Protocol::packets ? ", in packets" : "",
+             call.request.is_compressed() ? ", compressed" : ""));
   }
   return made;
 }
 
-void Rank::run_on_cpu(const plan::Call& call) {
-  const plan::Plan& chosen = plan_for(*cpu_planner_, call);
-  cpu_->run(*chosen.schedule, chosen.pipeline(call.block_bytes), call);
+template <typename Call>
+void Rank::sign(Checked<Call>& checked) {
+  checked.record.captured = checked.record.on_gpu && gpu_->is_capturing(checked.call.stream);
+  log_.add(checked.record);
+  checked.call.signature = checked.record.signature;
 }
 
-void Rank::launch_on_gpu(const plan::Call& call) {
-  const plan::Plan& chosen = plan_for(*gpu_planner_, call);
-  gpu_->launch(*chosen.schedule, chosen.pipeline(call.block_bytes), call);
+template <typename Work>
+void Rank::traced(const Trace::Event& event, const Work& work) {
+  const Trace::Clock::time_point start = Trace::Clock::now();
+  const auto waited_before = links_->waited();
+  work();
+  trace_->add(event, start, links_->waited() - waited_before);
+}
+
+void Rank::run_on_cpu(Checked<plan::Call>& checked) {
+  plan::Call& call = checked.call;
+  const plan::Plan& chosen = plan_for(*cpu_planner_, call);
+  if (call.block_bytes >= host::ZeroCopy::least_block_bytes && chosen.schedule->direct && lender_) {
+    call.shared_input = lender_->of_host(call.input);
+    if (call.shared_input != nullptr && call.request.collective == plan::Collective::all_reduce) {
+      call.shared_output = lender_->of_host(call.output);
+    }
+  }
+  const auto work = [&] { cpu_->run(*chosen.schedule, chosen.pipeline(call.block_bytes), call); };
+  if (trace_) [[unlikely]]
+    return traced(event_of(checked.record, chosen), work);
+  work();
+}
+
+void Rank::run_collectives(CpuWork& work) {
+  check();
+  for (Checked<plan::Call>& checked : work.collectives) run_on_cpu(checked);
+  for (const auto& [send, receive] : work.own_transfers) std::memmove(receive.data, send.data, send.bytes);
+}
+
+void Rank::add_for_gpu(const Checked<plan::Call>& checked) {
+  auto& [chosen, call] =
+      gpu_collectives_.emplace_back(gpu::Executor::Collective{&plan_for(*gpu_planner_, checked.call), checked.call});
+  gpu_records_.push_back(checked.record);
+  if (!lender_ || !chosen->schedule->direct || chosen->choice.protocol != plan::Protocol::bulk) return;
+  const plan::Layout layout = plan::layout_of(call.request, size_, rank_);
+  call.shared_input = lender_->of_gpu(call.input, layout.input_blocks * call.block_bytes);
+  call.shared_output = lender_->of_gpu(call.output, layout.output_blocks * call.block_bytes);
+}
+
+void Rank::launch_on_gpu(std::span<const plan::PeerTransfer> transfers, std::span<const plan::OwnTransfer> own) {
+  gpu::Executor::Group group{gpu_collectives_, transfers, own};
+  if (trace_) {
+    group.timing_for = [&](const gpu::Executor::Collective* collective) {
+      return trace_->expect(collective == nullptr
+                                ? event_of(transfers)
+                                : event_of(gpu_records_[collective - gpu_collectives_.data()], *collective->plan));
+    };
+  }
+  gpu_->launch(group);
 }
 
 void Rank::run(const Arguments& arguments) {
   const CallScope scope{in_call_};
-  plan::Call call = check_call(arguments, rank_, size_);
+  Checked<plan::Call> checked = check_call(arguments, rank_, size_, numerics_);
   check();
-  if (call.block_bytes == 0) return;
-  if (runs_on_gpu(call)) {
-    launch_on_gpu(call);
+  if (checked.call.block_bytes == 0) return;
+  if (device_ || arguments.factor_on_gpu) place(checked);
+  sign(checked);
+  if (checked.record.on_gpu) {
+    gpu_collectives_.clear();
+    gpu_records_.clear();
+    add_for_gpu(checked);
+    launch_on_gpu({}, {});
   } else {
-    worker_.drain();
-    run_on_cpu(call);
+    worker_->drain();
+    run_on_cpu(checked);
   }
 }
 
 void Rank::add(Batch& batch, const Arguments& arguments) const {
-  plan::Call call = check_call(arguments, rank_, size_);
-  if (call.block_bytes > 0) (runs_on_gpu(call) ? batch.gpu : batch.cpu).collectives.push_back(call);
+  Checked<plan::Call> checked = check_call(arguments, rank_, size_, numerics_);
+  if (checked.call.block_bytes == 0) return;
+  place(checked);
+  batch.collectives.push_back(checked);
 }
 
 void Rank::add(Batch& batch, const TransferArguments& arguments) const {
-  plan::PeerTransfer transfer = check_transfer(arguments, rank_, size_);
-  if (transfer.bytes == 0) return;
-  Batch::Side& side = move_to_gpu(transfer.data) ? batch.gpu : batch.cpu;
-  (transfer.peer == rank_ ? side.own_transfers : side.transfers).push_back(transfer);
+  Checked<plan::PeerTransfer> checked = check_transfer(arguments, rank_, size_);
+  if (checked.call.bytes == 0) return;
+  checked.record.on_gpu = move_to_gpu(checked.call.data);
+  batch.transfers.push_back(checked);
 }
 
 void Rank::add_barrier(Batch& batch) {
-  batch.cpu.collectives.push_back({{}, &barrier_token_, &barrier_token_, 1, DataType::uint8, ReduceOp::max, true});
+  batch.collectives.push_back({{{}, &barrier_token_, &barrier_token_, 1, DataType::uint8, ReduceOp::max, true},
+                               {.kind = CallRecord::Kind::barrier}});
 }
 
-// As in RCCL, a group's collectives come first, in order, and then all its transfers at once.
-void Rank::run_side(const Batch::Side& side) {
+CpuWork Rank::sign_and_launch(Batch& batch) {
   check();
-  copy_own_transfers(side.own_transfers, rank_,
-                     [](const auto& to, const auto& from) { std::memmove(to.data, from.data, to.bytes); });
-  for (const plan::Call& call : side.collectives) run_on_cpu(call);
-  cpu_->run(side.transfers);
+  CpuWork work{.own_transfers = pair_own_transfers(batch, rank_, false)};
+  const std::vector<plan::OwnTransfer> own_on_gpu = pair_own_transfers(batch, rank_, true);
+  gpu_collectives_.clear();
+  gpu_records_.clear();
+  gpu_transfers_.clear();
+  for (Checked<plan::Call>& checked : batch.collectives) {
+    sign(checked);
+    checked.record.on_gpu ? add_for_gpu(checked) : work.collectives.push_back(checked);
+  }
+  for (Checked<plan::PeerTransfer>& checked : batch.transfers) {
+    sign(checked);
+    if (checked.call.peer != rank_) (checked.record.on_gpu ? gpu_transfers_ : work.transfers).push_back(checked.call);
+  }
+  if (gpu_) launch_on_gpu(gpu_transfers_, own_on_gpu);
+  return work;
 }
 
-void Rank::run_on_cpu(const Batch::Side& side) {
+CpuWork Rank::launch(Batch& batch) {
   const CallScope scope{in_call_};
-  worker_.drain();
-  run_side(side);
+  return sign_and_launch(batch);
 }
 
-std::shared_future<void> Rank::start_on_cpu(Batch::Side side) {
-  return worker_.submit([this, side = std::move(side)] { run_side(side); });
-}
-
-void Rank::launch_on_gpu(const Batch::Side& side) {
-  if (side.empty()) return;
+void Rank::run(Batch& batch) {
   const CallScope scope{in_call_};
-  check();
-  copy_own_transfers(side.own_transfers, rank_, [&](const auto& to, const auto& from) { gpu_->copy(to, from); });
-  for (const plan::Call& call : side.collectives) launch_on_gpu(call);
-  gpu_->launch(side.transfers);
+  CpuWork work = sign_and_launch(batch);
+  if (work.empty()) return;
+  // Transfers join those of earlier requests, which may be waiting for them.
+  if (work.collectives.empty() && !worker_->is_idle()) return start(std::move(work)).get();
+  worker_->drain();
+  run_collectives(work);
+  const auto transfer = [&] { cpu_->transfers().run(work.transfers); };
+  trace_ && !work.transfers.empty() ? traced(event_of(work.transfers), transfer) : transfer();
 }
 
 double Rank::simulated_us(const Batch& batch) {
-  worker_.drain();
+  worker_->drain();
   double total = 0;
-  for (const auto& [side, planner] : {std::pair{&batch.cpu, cpu_planner_.get()}, {&batch.gpu, gpu_planner_.get()}}) {
-    for (const plan::Call& call : side->collectives) {
-      total += planner->choices(call.request, call.block_bytes).front().time_us;
-    }
+  for (const auto& [call, record] : batch.collectives) {
+    total += (record.on_gpu ? gpu_planner_ : cpu_planner_)->choices(call.request, call.block_bytes).front().time_us;
   }
   return total;
-}
-
-template <typename Plain>
-std::vector<Plain> Rank::gather_on_cpu(const Plain& own) {
-  std::vector<Plain> all(size_);
-  Batch::Side side;
-  side.collectives.push_back({{plan::Collective::all_gather},
-                              reinterpret_cast<const std::byte*>(&own),
-                              reinterpret_cast<std::byte*>(all.data()),
-                              sizeof own,
-                              DataType::uint8});
-  run_on_cpu(side);
-  return all;
-}
-
-std::optional<Rank::Share> Rank::agree_on_split(int colour, int key, const Settings& settings) {
-  const auto choices = gather_on_cpu(std::array{colour, key});
-  std::vector<int> members;
-  for (int rank = 0; colour >= 0 && rank < size_; ++rank) {
-    if (choices[rank][0] == colour) members.push_back(rank);
-  }
-  std::ranges::stable_sort(members, {}, [&](int rank) { return choices[rank][1]; });
-  const auto ids = gather_on_cpu(!members.empty() && members[0] == rank_ ? create_unique_id(settings) : UniqueId{});
-  if (members.empty()) return std::nullopt;
-  return Share{ids[members[0]], static_cast<int>(std::ranges::find(members, rank_) - members.begin()),
-               static_cast<int>(members.size())};
 }
 
 }  // namespace weft::comm

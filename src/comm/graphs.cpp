@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
 #include "topology/discovery/host.h"
 #include "topology/discovery/visibility.h"
@@ -42,13 +41,13 @@ struct HostDescription {
   }
 };
 
-HostDescription pretended_host(const Settings& settings, std::size_t seats) {
-  HostDescription host{topology::load(settings.topology), std::vector<int>(seats)};
-  if (seats > host.topology.gpus.size()) {
+HostDescription pretended_host(const Settings& settings, const Roster& roster, const std::vector<int>& ranks) {
+  HostDescription host{topology::load(settings.topology)};
+  for (const int rank : ranks) host.gpus.push_back(roster.members[rank].pretended_gpu);
+  if (std::ranges::max(host.gpus) >= host.topology.gpu_count()) {
     fail(ErrorCode::invalid_argument, "WEFT_TOPO={} has {} GPUs, but this host has {} ranks.",
-         printable(settings.topology, 400), host.topology.gpus.size(), seats);
+         printable(settings.topology, 400), host.topology.gpus.size(), ranks.size());
   }
-  std::iota(host.gpus.begin(), host.gpus.end(), 0);
   return host;
 }
 
@@ -130,7 +129,7 @@ GpuGraph gather_gpu_graph(Bootstrap& bootstrap, const Roster& roster, const Sett
   const Strings digests = bootstrap.all_gather([&] {
     if (rank != neighbours.front()) return std::string{};
     HostDescription host =
-        pretends ? pretended_host(settings, neighbours.size()) : real_host(settings, roster, neighbours, nodes);
+        pretends ? pretended_host(settings, roster, neighbours) : real_host(settings, roster, neighbours, nodes);
     host.dead_links = settings.dead_links;
     own = host.serialize();
     return transport::to_bytes(digest(own));

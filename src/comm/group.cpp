@@ -27,14 +27,13 @@ std::vector<std::pair<Rank*, Batch>> Group::close() {
 
 void Group::end(std::vector<std::shared_future<void>>* done) {
   auto batches = close();
-  for (const auto& [rank, batch] : batches) rank->launch_on_gpu(batch.gpu);
-  std::erase_if(batches, [](const auto& entry) { return entry.second.cpu.empty(); });
-  if (batches.size() == 1 && done == nullptr) {
-    batches[0].first->run_on_cpu(batches[0].second.cpu);
-    return;
+  if (batches.size() == 1 && done == nullptr) return batches[0].first->run(batches[0].second);
+  std::vector<std::pair<Rank*, CpuWork>> left;
+  for (auto& [rank, batch] : batches) {
+    if (CpuWork work = rank->launch(batch); !work.empty()) left.emplace_back(rank, std::move(work));
   }
   std::vector<std::shared_future<void>> running;
-  for (auto& [rank, batch] : batches) running.push_back(rank->start_on_cpu(std::move(batch.cpu)));
+  for (auto& [rank, work] : left) running.push_back(rank->start(std::move(work)));
   if (done != nullptr) {
     *done = std::move(running);
     return;

@@ -3,20 +3,20 @@
 #include <map>
 #include <mutex>
 
+#include "comm/allocations.h"
 #include "comm/roster.h"
-#include "os/memory_map.h"
 
 namespace weft {
 namespace {
 
-struct Allocations {
+struct GpuAllocations {
   std::mutex mutex;
   std::map<void*, hip::Memory> by_address;
 };
 
 /// Never destroyed, since HIP may be gone by the time that static objects are.
-Allocations& allocations() {
-  static auto* instance = new Allocations;
+GpuAllocations& allocations() {
+  static auto* instance = new GpuAllocations;
   return *instance;
 }
 
@@ -33,13 +33,9 @@ int current_device() {
 
 void* allocate(std::size_t bytes) {
   if (bytes == 0) return nullptr;
-  hip::Memory memory;
-  if (const auto device = find_device()) {
-    memory = hip::allocate(*device->runtime, bytes, hip::malloc_default);
-  } else {
-    auto map = std::make_shared<os::MemoryMap>(os::create_shared_memory("weft-buffer", bytes));
-    memory = {map->data(), [map](std::byte*) {}};
-  }
+  const auto device = find_device();
+  if (!device) return comm::HostAllocations::allocate(bytes);
+  hip::Memory memory = hip::allocate(*device->runtime, bytes, hip::malloc_default);
   void* address = memory.get();
   const std::scoped_lock lock{allocations().mutex};
   allocations().by_address[address] = std::move(memory);
@@ -47,7 +43,7 @@ void* allocate(std::size_t bytes) {
 }
 
 void deallocate(void* memory) {
-  if (memory == nullptr) return;
+  if (memory == nullptr || comm::HostAllocations::deallocate(memory)) return;
   std::unique_lock lock{allocations().mutex};
   const auto freed = allocations().by_address.extract(memory);
   lock.unlock();  // freeing GPU memory waits for the GPU

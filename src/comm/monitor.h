@@ -1,34 +1,96 @@
 #pragma once
 
-#include <condition_variable>
-#include <functional>
+#include <future>
 #include <mutex>
 #include <thread>
 
+#include "comm/control_channel.h"
+#include "comm/diagnosis.h"
 #include "transport/shm.h"
 
 namespace weft::comm {
 
-/// A thread that stands for its rank in the host's shared memory, and runs a patrol a few times a second, so that
-/// failures are noticed while the application is busy elsewhere.
-class Monitor {
+/// A thread that looks after a rank's health while the application is busy or blocked. It compares calls with its
+/// neighbours in the ring, asks other ranks about whatever looks wrong, and gives the communicator's failure its text.
+class Monitor final : ControlChannel::Owner {
  public:
-  /// Returns once the rank counts as present.
-  explicit Monitor(transport::SharedHost& host);
+  Monitor(Meeting& meeting, transport::Health& health, const CallLog& log, Settings settings);
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
   ~Monitor();
 
+  /// Returns once another rank would notice this one's death, or the communicator has failed.
+  void await_ring(transport::Deadline deadline) const;
+  /// Makes the thread stand for its rank in the host's shared memory. Returns once it does.
+  void attend(transport::SharedHost& host);
+  /// Adds work to do ten times a second.
   void start_patrol(std::function<void()> patrol);
+  /// Passes a failure on, says goodbye, and ends the thread.
+  void stop();
+
+  /// The id with which the survivors of the parent's `attempt`-th shrink meet. The first of them makes it.
+  [[nodiscard]] UniqueId id_for_survivors(const std::vector<int>& survivors, std::uint64_t attempt) const;
 
  private:
-  void run(transport::SharedHost& host);
+  using Clock = transport::Clock;
+  using Topic = ControlChannel::Topic;
+  struct Inquiry {
+    enum class Reason : std::uint8_t { mismatch, long_wait, timeout };
+    Reason reason;
+    transport::Deadline deadline;
+    transport::Health::Stall stall{};
+  };
+  struct Loss {
+    Error error;
+    transport::Deadline deadline;
+  };
+
+  std::optional<std::string> hear(int rank, Topic topic, std::string_view message) override;
+  void lose(int rank, bool fell_silent) override;
+  void miss(int rank) override;
+
+  void run();
+  void patrol();
+  void watch_stall();
+  void judge();
+  void expect_loss(const Error& error, std::chrono::milliseconds grace);
+  void inquire_about_mismatch();
+  void call_the_roll(Inquiry::Reason reason, transport::Health::Stall stall);
+  void conclude(const Inquiry& inquiry);
+  [[nodiscard]] std::string testify(const std::vector<CallRecord>& calls) const;
+  [[nodiscard]] std::vector<CallRecord> summary() const;
+  [[nodiscard]] bool inquires_about_mismatch() const {
+    return inquiry_ && inquiry_->reason == Inquiry::Reason::mismatch;
+  }
+  std::string answer_survivor(std::string_view request);
+
+  Meeting& meeting_;
+  transport::Health& health_;
+  const CallLog& log_;
+  Settings settings_;
+  os::Wakeup wakeup_;
+
+  // Only the thread uses these.
+  ControlChannel channel_;
+  Testimonies testimonies_;
+  bool has_news_ = false;
+  std::uint64_t calls_told_ = 0;
+  std::optional<std::pair<int, std::uint64_t>> stall_told_;  ///< to which rank, after how many calls
+  int awaits_ = -1;
+  Clock::time_point last_stall_;
+  Clock::time_point last_warning_;  ///< or the last sign of the wait that it was about
+  std::optional<Inquiry> inquiry_;
+  std::optional<Loss> loss_;
+  bool has_spread_ = false;
+  std::map<std::uint64_t, std::pair<std::uint64_t, UniqueId>>
+      shrinks_;  ///< by attempt: a digest of the survivors, and their id
+  transport::SharedHost* host_ = nullptr;
 
   std::mutex mutex_;
-  std::condition_variable changed_;
-  bool present_ = false;
-  bool stopping_ = false;
+  std::packaged_task<void()> task_;
   std::function<void()> patrol_;
+  std::atomic<bool> in_the_ring_{false};
+  std::atomic<bool> stopping_{false};
   std::thread thread_;
 };
 

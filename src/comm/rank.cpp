@@ -1,121 +1,158 @@
 #include "comm/rank.h"
 
 #include <algorithm>
+#include <fstream>
 
 #include "comm/networks.h"
 
 namespace weft::comm {
+namespace {
 
-Rank::Rank(const UniqueId& id, int rank, int size, int device_option, const Settings& settings)
-    : rank_{rank}, size_{size} {
+constexpr std::size_t calls_printed = 8;
+
+int checked_rank(int rank, int size) {
   if (size < 1 || size > plan::max_ranks) {
     fail(ErrorCode::invalid_argument, "a communicator has from 1 to {} ranks, not {}.", plan::max_ranks, size);
   }
   if (rank < 0 || rank >= size) {
     fail(ErrorCode::invalid_argument, "rank {} is out of range: {} ranks go from 0 to {}.", rank, size, size - 1);
   }
+  return rank;
+}
+
+Numerics numerics_of(const Settings& settings) {
+  if (settings.deterministic && settings.compression != Compression::none) {
+    fail(ErrorCode::invalid_argument,
+         "WEFT_DETERMINISTIC and WEFT_COMPRESS exclude each other: a compressed element's value depends on its "
+         "neighbours.");
+  }
+  return {settings.deterministic, settings.compression};
+}
+
+Strings names_in(const Meeting& meeting) {
+  Strings names;
+  for (int rank = 0; rank < std::ssize(meeting.contacts); ++rank) names.push_back(meeting.name_of(rank));
+  return names;
+}
+
+}  // namespace
+
+Rank::Rank(const UniqueId& id, int rank, int size, int device_option, const Settings& settings)
+    : rank_{checked_rank(rank, size)},
+      size_{size},
+      numerics_{numerics_of(settings)},
+      report_file_{settings.report_file},
+      meeting_{id, rank, size, settings},
+      health_{rank, names_in(meeting_)},
+      log_{size},
+      monitor_{meeting_, health_, log_, settings} {
   if (rank == 0) warn_of_ignored_variables();
-  Bootstrap bootstrap{id, rank, size, settings};
+  Bootstrap bootstrap{meeting_, health_};
+  start(bootstrap, device_option, settings);
+  bootstrap.together([&] {
+    if (!settings.trace_folder.empty()) {
+      const auto communicator = static_cast<std::uint32_t>(
+          digest(transport::to_bytes(meeting_.contacts[0].control) + meeting_.name_of(0)) >> 32);
+      trace_ = std::make_unique<Trace>(settings.trace_folder, communicator, rank, size, device_);
+    }
+    monitor_.await_ring(bootstrap.deadline());
+  });
+  worker_ = std::make_unique<Worker>([this](CpuWork& work) { run_collectives(work); }, cpu_->transfers(), *links_);
+  health_.on_failure([this](const Error& failure) { react_to(failure); });
+  monitor_.start_patrol([this] { patrol(); });
+  at_exit_.emplace([this] { leave(); });
+}
+
+void Rank::start(Bootstrap& bootstrap, int device_option, const Settings& settings) {
   const Roster roster =
       Roster::gather(bootstrap, settings, [&] { return device_ = Device::find(device_option, settings); });
   if (roster.hosts.size() > 1 && settings.transport == Settings::Transport::shm) {
     fail(ErrorCode::invalid_usage, "WEFT_TRANSPORT=shm, but {} and {} cannot share memory.", roster.members[0].name,
          roster.members[roster.hosts[1][0]].name);
   }
-  neighbours_ = roster.neighbours_of(rank);
-  seat_of_.assign(size, -1);
+  pretended_gpu_ = roster.members[rank_].pretended_gpu;
+  neighbours_ = roster.neighbours_of(rank_);
+  seat_of_.assign(size_, -1);
   for (const int neighbour : neighbours_) {
-    if (neighbour == rank || !settings.forces_network()) seat_of_[neighbour] = roster.members[neighbour].seat;
+    if (neighbour == rank_ || !settings.forces_network()) seat_of_[neighbour] = roster.members[neighbour].seat;
   }
-  Strings names;
-  for (const Roster::Member& member : roster.members) names.push_back(member.name);
-  health_ = std::make_unique<transport::Health>(rank, std::move(names));
 
   const int peers = roster.most_seats() - 1;
   const auto fitted = [&](plan::Engine engine) {
     if (settings.forces_network()) engine.slot_bytes = engine.network_slot_bytes;
+    if (uses_network()) engine.packet_lanes = 0;
     return engine;
   };
-  const plan::Engine cpu_engine = fitted(plan::Engine::cpu(peers, size - 1));
-  share_memory(bootstrap, roster, cpu_engine);
+  const plan::Engine cpu_engine = fitted(plan::Engine::cpu(peers, size_ - 1));
   start_cpu(bootstrap, roster, settings, cpu_engine);
 
   const Roster::Member& smallest = *std::ranges::min_element(roster.members, {}, &Roster::Member::compute_units);
+  const int most_lanes = std::ranges::min_element(roster.members, {}, &Roster::Member::most_lanes)->most_lanes;
   const bool pretends = !settings.topology.empty();
   plan::PlannerOptions options{settings.algorithms};
   if (smallest.compute_units == 0) why_no_gpu_ = smallest.name + " has no GPU";
   if (why_no_gpu_.empty() || pretends) {
     const GpuGraph machine = gather_gpu_graph(bootstrap, roster, settings);
-    if (rank == neighbours_.front()) {
-      log(LogLevel::info, text("{} plans for {}.", health_->name_of(rank), machine.summary));
+    if (rank_ == neighbours_.front()) {
+      log(LogLevel::info, text("{} plans for {}.", health_.name_of(rank_), machine.summary));
     }
     if (pretends) {
       options.choose_as = plan::Engine::gpu(machine.compute_units, peers);
       cpu_planner_ = std::make_unique<plan::Planner>(machine.graph, cpu_engine, options);
     }
     if (why_no_gpu_.empty()) {
-      gpu_planner_ = std::make_unique<plan::Planner>(machine.graph,
-                                                     fitted(plan::Engine::gpu(smallest.compute_units, peers)), options);
+      gpu_planner_ = std::make_unique<plan::Planner>(
+          machine.graph, fitted(plan::Engine::gpu(smallest.compute_units, peers, most_lanes)), options);
       start_gpu(bootstrap, settings, machine);
     }
   }
   if (!pretends) cpu_planner_ = std::make_unique<plan::Planner>(cpu_graph(roster, settings), cpu_engine, options);
-
-  health_->on_failure([this](const Error& error) {
-    if (!health_->aborted()) shared_->publish(error);
-    if (gpu_) gpu_->stop_kernels();
-  });
-  monitor_->start_patrol([this] { patrol(); });
+  if (!uses_network() && size_ > 1) start_lending(bootstrap);
+  if (rank_ != 0) return;
+  const auto remote = std::ranges::find(seat_of_, -1);
+  log(LogLevel::info,
+      text("{} ranks on {} host{}, {}, through {}.", size_, roster.hosts.size(), roster.hosts.size() == 1 ? "" : "s",
+           gpu_ ? text("with GPUs of {} lanes", gpu_planner_->engine().lanes) : "on CPUs alone",
+           remote == seat_of_.end()
+               ? "shared memory"
+               : text("{}{}", settings.forces_network() ? "" : "shared memory and ",
+                      links_->network()->has_rail_to(remote - seat_of_.begin()) ? "RDMA" : "TCP")));
 }
 
 Rank::~Rank() {
-  worker_.drain();
+  at_exit_.reset();
+  worker_->drain();
   if (gpu_) gpu_->drain();
   try {
     if (logs(LogLevel::info)) {
-      log(LogLevel::info, text("{} sent these bytes to each rank: {}.", health_->name_of(rank_), joined(bytes_sent())));
+      log(LogLevel::info, text("{} sent these bytes to each rank: {}.", health_.name_of(rank_), joined(bytes_sent())));
     }
+    leave();
   } catch (const std::exception& error) {
     log(LogLevel::info, error.what());
   }
   // The networks' threads may still report while the executors go.
-  health_->on_failure({});
+  health_.on_failure({});
+}
+
+/// What a rank owes the others and the user, even if its process exits without destroying it.
+void Rank::leave() {
+  monitor_.stop();
+  if (trace_) trace_->finish();
+  if (!report_file_.empty()) std::ofstream{std::exchange(report_file_, {}), std::ios::app} << log_.totals();
 }
 
 bool Rank::uses_network() const { return std::ranges::count(seat_of_, -1) > 0; }
 
-/// A host's first rank makes the memory, and hands its descriptor to the others over a Unix socket.
-void Rank::share_memory(Bootstrap& bootstrap, const Roster& roster, const plan::Engine& engine) {
-  const auto seats = static_cast<int>(neighbours_.size());
-  const int first = neighbours_.front();
-  os::Descriptor memory;
-  std::optional<transport::Listener> listener;
-  const Strings addresses = bootstrap.all_gather([&] {
-    if (rank_ != first) return std::string{};
-    memory = transport::SharedHost::create(seats, engine.slot_bytes);
-    return transport::to_bytes(listener.emplace(transport::SocketAddress::any_local(), bootstrap.secret()).address());
-  });
-  bootstrap.together([&] {
-    // All ranks have just answered, so one that does not call at once has failed, and is waiting to say why.
-    const transport::Deadline deadline =
-        std::min(bootstrap.deadline(), transport::Clock::now() + std::chrono::seconds{60});
-    for (int served = 1; listener && served < seats; ++served) {
-      const auto arrival = listener->accept(deadline);
-      if (!arrival) fail(ErrorCode::remote, "not all ranks of this host came for its shared memory.");
-      arrival->socket.send_descriptor(memory, deadline);
-    }
-    if (!listener) {
-      const auto address = transport::from_bytes<transport::SocketAddress>(addresses[first]);
-      memory =
-          transport::call(address, health_->name_of(first), {.secret = bootstrap.secret(), .rank = rank_}, deadline)
-              .receive_descriptor(deadline);
-    }
-    shared_ = std::make_unique<transport::SharedHost>(memory, roster.members[rank_].seat, seats, engine.slot_bytes);
-    monitor_ = std::make_unique<Monitor>(*shared_);
-  });
-}
-
 void Rank::start_cpu(Bootstrap& bootstrap, const Roster& roster, const Settings& settings, const plan::Engine& engine) {
+  const auto seats = static_cast<int>(neighbours_.size());
+  const os::Descriptor memory =
+      bootstrap.share_file(neighbours_, [&] { return transport::SharedHost::create(seats, engine.slot_bytes); });
+  bootstrap.together([&] {
+    shared_ = std::make_unique<transport::SharedHost>(memory, roster.members[rank_].seat, seats, engine.slot_bytes);
+    monitor_.attend(*shared_);
+  });
+
   using Policy = host::SingleCopy::Policy;
   const Strings can_read = bootstrap.all_gather([&] {
     bool all = settings.single_copy != Policy::never && !uses_network();
@@ -124,12 +161,13 @@ void Rank::start_cpu(Bootstrap& bootstrap, const Roster& roster, const Settings&
   });
   JoinedNetwork joined;
   if (uses_network()) {
-    joined = join_network(bootstrap, settings, *health_, nullptr);
+    joined = join_network(bootstrap, settings, health_, nullptr);
     joined.network->start(std::move(joined.cards));
   }
   links_ = std::make_unique<transport::Links>(
-      *shared_, std::move(joined.network), *health_,
-      transport::Links::Options{seat_of_, engine.slot_bytes, engine.network_slot_bytes, settings.timeout});
+      *shared_, std::move(joined.network), health_,
+      transport::Links::Options{seat_of_, engine.slot_bytes, engine.network_slot_bytes,
+                                !settings.trace_folder.empty()});
   cpu_ = std::make_unique<host::Executor>(*links_, size_,
                                           std::ranges::count(can_read, "") == 0 ? settings.single_copy : Policy::never);
 }
@@ -137,67 +175,129 @@ void Rank::start_cpu(Bootstrap& bootstrap, const Roster& roster, const Settings&
 void Rank::start_gpu(Bootstrap& bootstrap, const Settings& settings, const GpuGraph& machine) {
   std::vector<int> seats = seat_of_;
   if (settings.forces_network()) seats[rank_] = 0;
+  const hip::DeviceScope scope{*device_.value().runtime, device_->number};
   const Strings handles = bootstrap.all_gather([&] {
-    gpu_ = std::make_unique<gpu::Executor>(*device_.value().runtime, device_.value().number, gpu_planner_->engine(),
-                                           seats, *health_);
-    return transport::to_bytes(gpu_->handle());
+    const plan::RankGraph& graph = gpu_planner_->graph();
+    const plan::TransferRoutes routes{graph.fabric_of(graph.host_of(rank_)), gpu_planner_->problem({}).forests,
+                                      gpu_planner_->engine().transfer_lanes};
+    gpu_ = std::make_unique<gpu::Executor>(*device_->runtime, device_->number, gpu_planner_->engine(), seats, routes,
+                                           health_);
+    return transport::to_bytes(gpu_->windows().handle());
   });
-  JoinedNetwork joined = uses_network() ? join_network(bootstrap, settings, *health_, &machine) : JoinedNetwork{};
+  if (!settings.forces_network()) map_gpu_windows(bootstrap, handles, settings);
+  JoinedNetwork joined = uses_network() ? join_network(bootstrap, settings, health_, &machine) : JoinedNetwork{};
   bootstrap.together([&] {
-    for (const int neighbour : neighbours_) {
-      if (seats[neighbour] >= 0) gpu_->connect(neighbour, transport::from_bytes<gpu::WindowHandle>(handles[neighbour]));
-    }
     if (joined.network) {
       gpu_->connect(std::move(joined.network), std::move(joined.cards), proxy_options(settings, machine));
+    } else if (settings.copy_engines) {
+      gpu_->use_copy_engines();
     }
   });
 }
 
+/// A host on which any rank cannot map another's GPU memory uses host memory instead.
+void Rank::map_gpu_windows(Bootstrap& bootstrap, const Strings& handles, const Settings& settings) {
+  const Strings refusals = bootstrap.all_gather([&]() -> std::string {
+    try {
+      for (const int neighbour : neighbours_) {
+        gpu_->windows().connect(seat_of_[neighbour], transport::from_bytes<gpu::WindowHandle>(handles[neighbour]));
+      }
+      return {};
+    } catch (const Error& error) {
+      return error.what();
+    }
+  });
+  if (std::ranges::count(refusals, "") == size_) return;
+  const auto refuser = std::ranges::find_if(neighbours_, [&](int rank) { return !refusals[rank].empty(); });
+  const bool stages = refuser != neighbours_.end();
+  const os::Descriptor file = bootstrap.share_file(stages ? neighbours_ : std::vector{rank_}, [&] {
+    return os::create_shared_memory("weft-staging", stages ? gpu_->windows().bytes_of_all() : 0);
+  });
+  bootstrap.together([&] {
+    if (!stages) return;
+    const std::string why = text(
+        "GPU data within the host of {} is staged in host memory, because it {} In a container, try "
+        "HSA_ENABLE_IPC_MODE_LEGACY=0 or --ipc=host.",
+        health_.name_of(*refuser), refusals[*refuser]);
+    if (settings.strict) fail(ErrorCode::invalid_usage, "{} WEFT_STRICT makes that an error.", why);
+    if (rank_ == neighbours_.front()) warn_once("ipc", why);
+    gpu_->windows().move_to_host(file);
+  });
+}
+
+void Rank::start_lending(Bootstrap& bootstrap) {
+  std::vector<transport::SocketAddress> borrowers;
+  for (const std::string& address : bootstrap.all_gather([&] {
+         borrower_ = std::make_unique<Borrower>(bootstrap.secret(), device_);
+         return transport::to_bytes(borrower_->address());
+       })) {
+    borrowers.push_back(transport::from_bytes<transport::SocketAddress>(address));
+  }
+  lender_ = std::make_unique<Lender>(health_, bootstrap.secret(), std::move(borrowers), device_, gpu_.get());
+}
+
 void Rank::patrol() {
   shared_->look_for_departures();
-  if (const auto failure = shared_->published_failure()) health_->report(*failure);
+  if (const auto failure = shared_->published_failure()) health_.report(*failure);
+  if (trace_) trace_->flush();
   if (!gpu_) return;
+
   gpu_->collect_fault();
+  gpu_->collect_stall();
   for (int seat = 0; seat < std::ssize(neighbours_); ++seat) {
     if (seat_of_[neighbours_[seat]] >= 0 && shared_->is_gone(seat)) gpu_->mark_gone(neighbours_[seat]);
   }
 }
 
+void Rank::react_to(const Error& failure) {
+  if (health_.aborted()) {
+    shared_->withdraw();
+  } else {
+    shared_->publish(failure);
+  }
+  shared_->wake();
+  if (gpu_) gpu_->stop_kernels();
+  std::string calls;
+  for (const CallRecord& call : log_.last(calls_printed)) calls += "\n    " + call.describe();
+  log(LogLevel::warning, text("{} stops: {} {}", health_.name_of(rank_), failure.what(),
+                              calls.empty() ? "It has made no call." : "Its last calls:" + calls));
+}
+
 void Rank::finish() {
-  worker_.drain();
+  worker_->drain();
   if (gpu_) gpu_->drain();
   check();
 }
 
-void Rank::check() {
-  if (gpu_) gpu_->collect_fault();
-  if (health_->failed()) health_->throw_if_failed();
-}
-
 void Rank::abort() {
-  health_->abort();
+  health_.abort();
   while (in_call_.load(std::memory_order_acquire)) std::this_thread::sleep_for(std::chrono::milliseconds{1});
-  worker_.drain();
+  worker_->drain();
   if (gpu_) gpu_->drain();
-  shared_->withdraw();
+  if (gpu_) gpu_->hang_up();
+  if (links_->network() != nullptr) links_->network()->hang_up();
 }
 
 void Rank::register_buffer(const void* data, std::size_t bytes) {
   if (data == nullptr || bytes == 0) {
     fail(ErrorCode::invalid_argument, "rank {} cannot register a buffer that is null or empty.", rank_);
   }
-  if (links_->network() != nullptr && gpu_address_of(data) == nullptr) {
+  if (const std::byte* on_gpu = gpu_address_of(data)) {
+    if (lender_) lender_->register_on_gpu(on_gpu, bytes);
+  } else if (links_->network() != nullptr) {
     links_->network()->register_buffer(static_cast<const std::byte*>(data), bytes);
   }
 }
 
 void Rank::deregister_buffer(const void* data, std::size_t bytes) {
+  const std::byte* on_gpu = gpu_address_of(data);
+  if (lender_) lender_->deregister_on_gpu(on_gpu != nullptr ? on_gpu : static_cast<const std::byte*>(data), bytes);
   if (links_->network() != nullptr) links_->network()->deregister_buffer(static_cast<const std::byte*>(data), bytes);
 }
 
 std::vector<std::uint64_t> Rank::bytes_sent() {
   std::vector<std::uint64_t> totals = cpu_->bytes_sent();
-  if (gpu_) std::ranges::transform(totals, gpu_->bytes_sent(), totals.begin(), std::plus{});
+  if (gpu_) gpu_->add_bytes_sent(totals);
   return totals;
 }
 

@@ -3,19 +3,18 @@
 #include <atomic>
 #include <memory>
 
-#include "comm/calls.h"
 #include "comm/graphs.h"
+#include "comm/lender.h"
 #include "comm/monitor.h"
-#include "comm/roster.h"
+#include "comm/trace.h"
 #include "comm/worker.h"
-#include "gpu/executor.h"
 #include "host/executor.h"
-#include "plan/planner.h"
+#include "os/at_exit.h"
 
 namespace weft::comm {
 
 /// One rank of a communicator: it wires planners, executors and transports together, and sends each call to the CPU or
-/// the GPU.
+/// the GPU. Its start and end are in rank.cpp, its calls in dispatch.cpp, and splits and shrinks in regroup.cpp.
 class Rank {
  public:
   Rank(const UniqueId& id, int rank, int size, int device_option, const Settings& settings);
@@ -30,27 +29,33 @@ class Rank {
   /// Checks and runs one collective.
   void run(const Arguments& arguments);
 
-  /// Check a call, and add it to the side of the batch on which it runs.
+  /// Check a call, and add it to the batch.
   void add(Batch& batch, const Arguments& arguments) const;
   void add(Batch& batch, const TransferArguments& arguments) const;
   void add_barrier(Batch& batch);
 
-  void launch_on_gpu(const Batch::Side& side);
-  void run_on_cpu(const Batch::Side& side);
-  /// The same on this rank's worker thread.
-  std::shared_future<void> start_on_cpu(Batch::Side side);
+  void run(Batch& batch);
+  /// The same in two steps. The first enqueues what is for the GPU, and the second runs the rest in the background.
+  CpuWork launch(Batch& batch);
+  std::shared_future<void> start(CpuWork work) { return worker_->submit(std::move(work)); }
   [[nodiscard]] double simulated_us(const Batch& batch);
 
-  /// A rank's place in its part of a split.
+  /// A rank's place in a communicator that is made of some of these ranks.
   struct Share {
     UniqueId id;
     int rank;
     int size;
+    int pretended_gpu;
   };
   std::optional<Share> agree_on_split(int colour, int key, const Settings& settings);
+  /// Works after a failure too.
+  Share agree_on_shrink(std::span<const int> excluded);
 
   void finish();
-  void check();
+  void check() {
+    if (gpu_) gpu_->collect_fault();
+    health_.throw_if_failed();
+  }
   void abort();
   void register_buffer(const void* data, std::size_t bytes);
   void deregister_buffer(const void* data, std::size_t bytes);
@@ -59,44 +64,68 @@ class Rank {
   [[nodiscard]] std::vector<std::uint64_t> bytes_sent();
 
  private:
-  void share_memory(Bootstrap& bootstrap, const Roster& roster, const plan::Engine& engine);
+  void start(Bootstrap& bootstrap, int device_option, const Settings& settings);
   void start_cpu(Bootstrap& bootstrap, const Roster& roster, const Settings& settings, const plan::Engine& engine);
   void start_gpu(Bootstrap& bootstrap, const Settings& settings, const GpuGraph& machine);
+  void map_gpu_windows(Bootstrap& bootstrap, const Strings& handles, const Settings& settings);
+  void start_lending(Bootstrap& bootstrap);
   void patrol();
+  void react_to(const Error& failure);
+  void leave();
 
   [[nodiscard]] bool uses_network() const;
   /// The address under which the GPU reaches `pointer`, or null if it does not.
   [[nodiscard]] std::byte* gpu_address_of(const void* pointer) const;
-  /// Also turns the call's pointers into those that the GPU knows.
-  [[nodiscard]] bool runs_on_gpu(plan::Call& call) const;
+  /// Turns the call's pointers into those that the GPU knows, if it runs there, and says so in its record.
+  void place(Checked<plan::Call>& checked) const;
   template <typename Byte>
   bool move_to_gpu(Byte*& pointer) const;
-  void run_on_cpu(const plan::Call& call);
-  void launch_on_gpu(const plan::Call& call);
-  void run_side(const Batch::Side& side);
+  template <typename Call>
+  void sign(Checked<Call>& checked);
+  const plan::Plan& plan_for(plan::Planner& planner, const plan::Call& call);
+  void run_on_cpu(Checked<plan::Call>& checked);
+  void run_collectives(CpuWork& work);
+  void add_for_gpu(const Checked<plan::Call>& checked);
+  void launch_on_gpu(std::span<const plan::PeerTransfer> transfers, std::span<const plan::OwnTransfer> own);
+  CpuWork sign_and_launch(Batch& batch);
+  template <typename Work>
+  void traced(const Trace::Event& event, const Work& work);
   template <typename Plain>
   std::vector<Plain> gather_on_cpu(const Plain& own);
-  const plan::Plan& plan_for(plan::Planner& planner, const plan::Call& call);
 
   int rank_;
   int size_;
+  Numerics numerics_;
+  std::string report_file_;
   std::optional<Device> device_;
   std::vector<int> neighbours_;  ///< the ranks of this host, by seat
   std::vector<int> seat_of_;     ///< of each rank that is reached through memory, and -1 for the others
   std::string why_no_gpu_;
+  int pretended_gpu_ = -1;
+  std::uint64_t shrinks_ = 0;
   std::byte barrier_token_{};
   std::atomic<bool> in_call_{false};
+  // The group that is being launched. They keep their room from call to call.
+  std::vector<gpu::Executor::Collective> gpu_collectives_;
+  std::vector<CallRecord> gpu_records_;
+  std::vector<plan::PeerTransfer> gpu_transfers_;
 
   // Later members use earlier ones.
-  std::unique_ptr<transport::Health> health_;
+  Meeting meeting_;
+  transport::Health health_;
+  CallLog log_;
+  std::unique_ptr<Trace> trace_;
   std::unique_ptr<transport::SharedHost> shared_;
   std::unique_ptr<transport::Links> links_;
   std::unique_ptr<plan::Planner> cpu_planner_;
   std::unique_ptr<plan::Planner> gpu_planner_;
+  std::unique_ptr<Borrower> borrower_;
   std::unique_ptr<host::Executor> cpu_;
   std::unique_ptr<gpu::Executor> gpu_;
-  std::unique_ptr<Monitor> monitor_;
-  Worker worker_;
+  std::unique_ptr<Lender> lender_;
+  Monitor monitor_;
+  std::unique_ptr<Worker> worker_;
+  std::optional<os::AtExit> at_exit_;
 };
 
 }  // namespace weft::comm

@@ -1,10 +1,13 @@
 #include "comm/rendezvous.h"
 
+#include <sys/resource.h>
+
 #include <cstring>
 #include <map>
 
 #include "comm/wire.h"
 #include "os/thread.h"
+#include "transport/net/frame.h"
 
 namespace weft::comm {
 namespace {
@@ -15,6 +18,13 @@ using transport::Deadline;
 /// How long a rank that has been let in may take over one small message, and how long latecomers are told of a failure.
 constexpr std::chrono::seconds patience{10};
 
+/// Past this many, ranks hang up after checking in, and the death of one shows only when it is called.
+std::size_t most_lines() {
+  rlimit descriptors{};
+  getrlimit(RLIMIT_NOFILE, &descriptors);
+  return descriptors.rlim_cur / 4;
+}
+
 class Server {
  public:
   Server(transport::Listener listener, transport::Secret secret, Deadline deadline)
@@ -22,62 +32,95 @@ class Server {
 
   void run() {
     try {
-      while (size_ == 0 || std::ssize(addresses_) < size_) admit();
+      while (size_ == 0 || std::ssize(contacts_) < size_) listen();
       Strings table;
-      for (const auto& [rank, address] : addresses_) table.push_back(transport::to_bytes(address));
+      for (const auto& [rank, contact] : contacts_) table.push_back(transport::to_bytes(contact));
       // Closed first, since with NCCL_COMM_ID the next communicator needs the same port.
       listener_.reset();
-      call_back(addresses_.at(0), pack_value(pack(table)));
+      call(contacts_.at(0).start_up, contacts_.at(0).name(0)).send(pack_value(pack(table)), Clock::now() + patience);
+      while (!lines_.empty()) listen();
     } catch (const Error& error) {
       tell_everyone(error);
     }
   }
 
  private:
-  void admit() {
-    const auto arrival = listener_.value().accept(deadline_);
-    if (!arrival) {
+  void listen() {
+    std::vector<pollfd> descriptors;
+    for (const auto& [rank, line] : lines_) descriptors.push_back({line.fd(), POLLIN, 0});
+    if (listener_) listener_->watch(descriptors);
+    poll(descriptors.data(), descriptors.size(), transport::milliseconds_until(deadline_));
+    auto line = lines_.begin();
+    for (const pollfd* news = descriptors.data(); line != lines_.end(); ++news) {
+      if (news->revents == 0) {
+        ++line;
+        continue;
+      }
+      const auto entry = lines_.extract(line++);
+
+      value_or_throw(entry.mapped().receive(max_message_bytes, Clock::now() + patience));
+    }
+    if (auto arrival = listener_ ? listener_->accept({}) : std::nullopt) {
+      admit(arrival->hello.rank, std::move(arrival->socket));
+    } else if (Clock::now() >= deadline_) {
       fail(ErrorCode::remote, "start-up timed out: {} never arrived. WEFT_TIMEOUT sets the limit.", missing());
     }
-    const int rank = arrival->hello.rank;
-    const auto check_in =
-        transport::from_bytes<CheckIn>(arrival->socket.read(sizeof(CheckIn), Clock::now() + patience));
-    if (size_ == 0) size_ = check_in.size;
-    const bool fits = check_in.size == size_ && rank >= 0 && rank < size_ && size_ <= plan::max_ranks;
-    if (fits && addresses_.emplace(rank, check_in.address).second) return;
-    offender_ = check_in.address;
-    if (fits) fail(ErrorCode::invalid_usage, "two ranks have joined as rank {}.", rank);
-    fail(ErrorCode::invalid_usage, "rank {} says that there are {} ranks, but another says {}.", rank, check_in.size,
-         size_);
+  }
+
+  void admit(int rank, transport::Socket line) {
+    const auto [size, contact] = transport::from_bytes<CheckIn>(line.read(sizeof(CheckIn), Clock::now() + patience));
+    if (size_ == 0) size_ = size;
+    const bool fits = size == size_ && rank >= 0 && rank < size_ && size_ <= plan::max_ranks;
+    if (!fits || !contacts_.emplace(rank, contact).second) {
+      offender_ = {contact, std::move(line)};
+      if (fits) fail(ErrorCode::invalid_usage, "two ranks have joined as rank {}.", rank);
+      fail(ErrorCode::invalid_usage, "rank {} says that there are {} ranks, but another says {}.", rank, size, size_);
+    }
+    line.rename(contact.name(rank), rank);
+    if (lines_.size() < most_lines()) {
+      lines_[rank] = std::move(line);
+    } else {
+      line.write("!", Clock::now() + patience);
+    }
   }
 
   [[nodiscard]] std::string missing() const {
     std::vector<int> ranks;
     for (int rank = 0; rank < size_ && ranks.size() < 16; ++rank) {
-      if (!addresses_.contains(rank)) ranks.push_back(rank);
+      if (listener_ ? !contacts_.contains(rank) : lines_.contains(rank)) ranks.push_back(rank);
     }
-    return text("rank {}{}", joined(ranks), std::ssize(ranks) + std::ssize(addresses_) < size_ ? " and more" : "");
+    return text("rank {}{}", joined(ranks), ranks.size() == 16 ? " and perhaps more" : "");
   }
 
-  void call_back(const transport::SocketAddress& address, const std::string& outcome) const {
-    const Deadline deadline = Clock::now() + patience;
-    transport::call(address, "a rank", {.secret = secret_, .rank = -1}, deadline).send(outcome, deadline);
+  [[nodiscard]] transport::Socket call(const transport::SocketAddress& address, const std::string& name) const {
+    return transport::call(address, name, {.secret = secret_, .rank = -1}, Clock::now() + patience);
   }
 
-  void tell(const transport::SocketAddress& address, const Error& error) const {
-    try {
-      call_back(address, pack_error(error));
-    } catch (const Error& unreachable) {
-      log(LogLevel::info, unreachable.what());
+  /// Nothing is awaited, since the rank may be stopped. One that has got the addresses listens on its control channel.
+  void tell(const Contact& contact, const Error& error) const {
+    transport::Frame frame = transport::frame_of(error);
+    frame.bytes = static_cast<std::uint32_t>(std::strlen(error.what()));
+    const std::string outcome = pack({pack_error(error)});
+    for (const auto& [address, message] :
+         {std::pair{contact.start_up, outcome}, {contact.control, transport::to_bytes(frame) + error.what()}}) {
+      try {
+        const Deadline deadline = Clock::now() + patience;
+        transport::Socket::connect(address, "a rank", deadline)
+            .write(transport::to_bytes(transport::Hello{.secret = secret_, .rank = -1}) + message, deadline);
+      } catch (const Error&) {
+        continue;  // it has one of the two at most
+      }
     }
   }
 
   void tell_everyone(const Error& error) {
-    if (offender_) tell(*offender_, error);
-    for (const auto& [rank, address] : addresses_) tell(address, error);
+    if (offender_) tell(offender_->first, error);
+    for (const auto& [rank, contact] : contacts_) tell(contact, error);
     const Deadline deadline = std::min(deadline_, Clock::now() + patience);
-    while (const auto arrival = listener_ ? listener_->accept(deadline) : std::nullopt) {
-      tell(transport::from_bytes<CheckIn>(arrival->socket.read(sizeof(CheckIn), deadline)).address, error);
+    for (auto told = std::ssize(contacts_) + (offender_ ? 1 : 0); listener_ && (told < size_ || offender_); ++told) {
+      const auto arrival = listener_->accept(deadline);
+      if (!arrival) break;
+      tell(transport::from_bytes<CheckIn>(arrival->socket.read(sizeof(CheckIn), deadline)).contact, error);
     }
   }
 
@@ -85,8 +128,9 @@ class Server {
   transport::Secret secret_;
   Deadline deadline_;
   int size_ = 0;
-  std::map<int, transport::SocketAddress> addresses_;
-  std::optional<transport::SocketAddress> offender_;
+  std::map<int, Contact> contacts_;
+  std::map<int, transport::Socket> lines_;
+  std::optional<std::pair<Contact, transport::Socket>> offender_;
 };
 
 /// The thread is detached, since an id belongs to no object. It ends when all ranks have met, or at the deadline.
@@ -107,6 +151,22 @@ transport::SocketAddress start_server(const transport::SocketAddress& address, c
 
 }  // namespace
 
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return printable(name.data());
+}
+
+std::array<char, 64> own_place() {
+  std::array<char, 64> place{};
+  text("{}, pid {}", printable(host_name(), 46), getpid()).copy(place.data(), place.size() - 1);
+  return place;
+}
+
+std::string Contact::name(int rank) const {
+  return text("rank {} ({})", rank, printable({place.data(), strnlen(place.data(), place.size())}));
+}
+
 transport::SocketAddress own_address(const Settings& settings) {
   return transport::choose_interface(transport::list_interfaces(), settings.interfaces, settings.address_family,
                                      !settings.rdma_disabled && settings.transport != Settings::Transport::tcp)
@@ -117,6 +177,7 @@ UniqueId create_unique_id(const Settings& settings) {
   Invitation invitation;
   if (settings.rendezvous_address.empty()) {
     invitation.secret = transport::random_secret();
+    invitation.maker = own_place();
     invitation.server = start_server(own_address(settings), invitation.secret, settings);
   }
   UniqueId id{};

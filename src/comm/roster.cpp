@@ -12,13 +12,7 @@ namespace weft::comm {
 namespace {
 
 /// A rank's introduction is these strings, then its settings.
-enum Field : std::uint8_t { name_field, host_field, units_field, address_field, pretends_field, first_setting };
-
-std::string host_name() {
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  return printable(name.data());
-}
+enum Field : std::uint8_t { host_field, units_field, lanes_field, address_field, pretends_field, first_setting };
 
 /// Ranks can share memory if they run under one kernel and can reach each other's abstract sockets, over which the
 /// memory is passed. Host names prove neither.
@@ -40,7 +34,7 @@ void check_agreement(const Roster& roster, const std::vector<Strings>& introduct
       fail(ErrorCode::invalid_usage, "{} is '{}' on {} but '{}' on {}. They must agree.", table[row].name,
            printable(other), roster.members[first].name, printable(own), roster.members[rank].name);
     }
-    if (roster.members[rank].pretends != roster.members[0].pretends) {
+    if ((roster.members[rank].pretended_gpu < 0) != (roster.members[0].pretended_gpu < 0)) {
       fail(ErrorCode::invalid_usage, "WEFT_TOPO is set on only one of {} and {}. Set it on all ranks or none.",
            roster.members[0].name, roster.members[rank].name);
     }
@@ -74,9 +68,9 @@ Roster Roster::gather(Bootstrap& bootstrap, const Settings& settings,
                       const std::function<std::optional<Device>()>& find_device) {
   const Strings packed = bootstrap.all_gather([&] {
     const std::optional<Device> device = find_device();
-    Strings own{text("rank {} ({}, pid {})", bootstrap.rank(), host_name(), getpid()), host_key(settings),
-                transport::to_bytes(device ? device->compute_units : 0),
-                device && device->address ? device->address->str() : "", settings.topology.empty() ? "" : "yes"};
+    Strings own{host_key(settings), transport::to_bytes(device ? device->compute_units : 0),
+                transport::to_bytes(settings.most_lanes), device && device->address ? device->address->str() : "",
+                settings.topology.empty() ? "" : transport::to_bytes(settings.pretended_gpu)};
     own.insert(own.end(), settings.spellings.begin(), settings.spellings.end());
     return pack(own);
   });
@@ -92,9 +86,14 @@ Roster Roster::gather(Bootstrap& bootstrap, const Settings& settings,
     const auto [entry, is_new] = host_numbers.try_emplace(fields[host_field], static_cast<int>(roster.hosts.size()));
     if (is_new) roster.hosts.emplace_back();
     std::vector<int>& neighbours = roster.hosts[entry->second];
-    roster.members.push_back({fields[name_field], entry->second, static_cast<int>(neighbours.size()),
-                              transport::from_bytes<int>(fields[units_field]),
-                              topology::PciAddress::parse(fields[address_field]), !fields[pretends_field].empty()});
+    const auto seat = static_cast<int>(neighbours.size());
+    Member& member = roster.members.emplace_back(
+        Member{bootstrap.name_of(rank), entry->second, seat, transport::from_bytes<int>(fields[units_field]),
+               transport::from_bytes<int>(fields[lanes_field]), topology::PciAddress::parse(fields[address_field])});
+    if (!fields[pretends_field].empty()) {
+      const int inherited = transport::from_bytes<int>(fields[pretends_field]);
+      member.pretended_gpu = inherited >= 0 ? inherited : seat;
+    }
     neighbours.push_back(rank);
   }
   if (roster.most_seats() > plan::max_ranks_per_host) {

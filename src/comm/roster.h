@@ -28,8 +28,9 @@ struct Roster {
     int host;
     int seat;
     int compute_units;  ///< 0 without a GPU
+    int most_lanes;
     std::optional<topology::PciAddress> address;
-    bool pretends;  ///< WEFT_TOPO is set
+    int pretended_gpu = -1;  ///< if WEFT_TOPO is set
   };
   std::vector<Member> members;
   std::vector<std::vector<int>> hosts;  ///< the ranks of each, ascending

@@ -64,13 +64,14 @@ void as_text(std::string_view value, Settings& into) {
 
 constexpr std::array table{
     Setting{"WEFT_TOPO", "preset, file or folder", "", Scope::rank,
-            "Plan for this machine instead of the real one. A host's r-th rank plans as GPU r, on the CPU too.",
+            "Plan for this machine instead of the real one. A host's r-th rank plans as GPU r, on the CPU too, and "
+            "keeps that GPU through a split or a shrink.",
             as_text<&Settings::topology>},
-    Setting{
-        "WEFT_ALGO", "list", "auto", Scope::job,
-        "The algorithms to choose from: direct, one-shot, two-shot, ring, tree, packed, relay. Where none of them can "
-        "run a collective, all are considered.",
-        [](std::string_view value, Settings& into) { into.algorithms = plan::parse_algorithms(value); }},
+    Setting{"WEFT_ALGO", "list", "auto", Scope::job,
+            "The algorithms to choose from: direct, one-shot, two-shot, ring, tree, packed, relay, ordered. Where none "
+            "of them can "
+            "run a collective, all are considered.",
+            [](std::string_view value, Settings& into) { into.algorithms = plan::parse_algorithms(value); }},
     Setting{"WEFT_LINK_DOWN", "list", "", Scope::host,
             "xGMI links to plan around, by topo_dump's GPU numbers, as in 0-1,2-3.",
             [](std::string_view value, Settings& into) { into.dead_links = plan::parse_dead_links(value); }},
@@ -88,10 +89,36 @@ constexpr std::array table{
     Setting{"WEFT_STRICT", "0 or 1", "0", Scope::rank,
             "Make it an error, not a warning, when GPU data goes over TCP or is staged in host memory.",
             [](std::string_view value, Settings& into) { into.strict = integer(value, 0, 1) == 1; }},
+    Setting{
+        "WEFT_DETERMINISTIC", "0 or 1", "0", Scope::job,
+        "Combine floating-point elements in rank order and round once, whatever the size, the graph or the transport.",
+        [](std::string_view value, Settings& into) { into.deterministic = integer(value, 0, 1) == 1; }},
+    Setting{"WEFT_COMPRESS", "none, mxfp8, mxfp6 or mxfp4", "none", Scope::job,
+            "The microscaling format in which large floating-point messages travel. It loses precision.",
+            [](std::string_view value, Settings& into) {
+              using enum Compression;
+              into.compression =
+                  one_of<Compression>(value, {{"none", none}, {"mxfp8", mxfp8}, {"mxfp6", mxfp6}, {"mxfp4", mxfp4}});
+            }},
+    Setting{"WEFT_COPY_ENGINES", "0 or 1", "0", Scope::job,
+            "Run a GPU's AllGather and AllToAll within a host on its copy engines, for blocks from 1 MiB.",
+            [](std::string_view value, Settings& into) { into.copy_engines = integer(value, 0, 1) == 1; }},
     Setting{"WEFT_TIMEOUT", "seconds", "", Scope::rank,
-            "How long start-up, or a call on the CPU, may wait for another rank. Unset: 30 minutes for start-up, and "
-            "no limit for calls.",
+            "How long start-up or a call may wait for another rank. Unset: 30 minutes for start-up, and no limit for "
+            "calls.",
             [](std::string_view value, Settings& into) { into.timeout = seconds(value); }},
+    Setting{"WEFT_HOST_TIMEOUT", "seconds, from 3", "10", Scope::rank,
+            "The time within which a host that no longer answers is found. A process that is stopped does not count.",
+            [](std::string_view value, Settings& into) {
+              into.host_timeout = seconds(value).value_or(std::chrono::seconds{0});
+              if (into.host_timeout.count() < 3) fail(ErrorCode::invalid_argument, "it must be at least 3 seconds.");
+            }},
+    Setting{"WEFT_TRACE", "folder", "", Scope::rank,
+            "Where each rank writes a trace of its calls, for Perfetto and trace_merge.",
+            as_text<&Settings::trace_folder>},
+    Setting{"WEFT_REPORT", "file", "", Scope::rank,
+            "Where each rank appends, at its end, a line for each kind of call: its name, the calls and their bytes.",
+            as_text<&Settings::report_file>},
     Setting{"WEFT_SINGLE_COPY", "auto, 0 or 1", "auto", Scope::job,
             "Whether CPU ranks read large blocks straight from each other's inputs, where the kernel allows it. With "
             "auto they do where that proves faster.",
@@ -145,6 +172,9 @@ constexpr std::array table{
             "A rail counts as failed after eight tries of 4.096 us times 2 to this power; 0 waits for ever. A port "
             "that goes down is noticed at once.",
             [](std::string_view value, Settings& into) { into.verbs.timeout = integer(value, 0, 31); }},
+    Setting{"NCCL_MAX_CTAS", "from 1", "64", Scope::rank,
+            "The most blocks that a kernel may have. The least of all ranks counts.",
+            [](std::string_view value, Settings& into) { into.most_lanes = integer(value, 1, INT32_MAX); }},
     Setting{"NCCL_SOCKET_IFNAME", "list", "", Scope::rank,
             "Prefixes of the network interfaces to use. A leading = means whole names, and ^ or ^= those to avoid.",
             as_text<&Settings::interfaces>},
@@ -165,16 +195,27 @@ std::span<const Setting> setting_table() { return table; }
 
 Settings Settings::from_environment() {
   Settings settings;
+  settings.spellings.resize(table.size());
   for (const Setting& setting : table) {
     const char* given = std::getenv(std::string{setting.name}.c_str());
-    const std::string_view value = given != nullptr && *given != '\0' ? given : setting.fallback;
-    try {
-      setting.parse(value, settings);
-    } catch (const Error& error) {
-      fail(error.code(), "{}='{}' is not valid: {}", setting.name, printable(value), error.what());
-    }
-    settings.spellings.push_back(setting.agreed_within == Scope::rank ? "" : topology::lower_case(value));
+    settings.set(setting.name, given != nullptr && *given != '\0' ? given : setting.fallback);
   }
+  return settings;
+}
+
+void Settings::set(std::string_view name, std::string_view value) {
+  const Setting* setting = std::ranges::find(table, name, &Setting::name);
+  try {
+    setting->parse(value, *this);
+  } catch (const Error& error) {
+    fail(error.code(), "{}='{}' is not valid: {}", name, printable(value), error.what());
+  }
+  spellings.at(setting - table.begin()) = setting->agreed_within == Scope::rank ? "" : topology::lower_case(value);
+}
+
+Settings Settings::for_regrouping() const {
+  Settings settings = *this;
+  settings.rendezvous_address.clear();
   return settings;
 }
 

@@ -22,6 +22,13 @@ struct Settings {
   std::vector<const plan::Algorithm*> algorithms;
   std::vector<plan::DeadLink> dead_links;
   std::optional<std::chrono::duration<double>> timeout;
+  std::chrono::duration<double> host_timeout{};
+  bool deterministic = false;
+  Compression compression = Compression::none;
+  int most_lanes = 0;
+  bool copy_engines = false;
+  std::string trace_folder;
+  std::string report_file;
   host::SingleCopy::Policy single_copy = host::SingleCopy::Policy::never;
   std::string hip_library;
   std::string secret;
@@ -37,11 +44,19 @@ struct Settings {
   bool rdma_disabled = false;
   transport::VerbsOptions verbs;
 
+  // No variable sets these.
+  std::chrono::duration<double> warn_after{30};
+  int pretended_gpu = -1;  ///< that the rank had under WEFT_TOPO in the communicator that it comes from
+
   /// The text of each setting in the table's order, for comparing between ranks.
   std::vector<std::string> spellings;
 
   /// A variable that is empty counts as unset. Throws for a bad value, naming the variable.
   static Settings from_environment();
+  /// Overrides a variable.
+  void set(std::string_view name, std::string_view value);
+  /// The parts of a communicator pass ids around, and could not share one address.
+  [[nodiscard]] Settings for_regrouping() const;
 
   /// Whether even ranks of one host talk over the network.
   [[nodiscard]] bool forces_network() const { return transport == Transport::tcp || transport == Transport::verbs; }

@@ -31,18 +31,19 @@ inline Strings unpack(std::string_view packed) {
   return strings;
 }
 
-/// A value or an error, as its code (0 for a value) and then its text.
+/// A value or an error, as its code (0 for a value), the rank that an error has lost, and then its text.
 inline std::string pack_value(std::string_view value) { return std::string(1, '\0').append(value); }
 inline std::string pack_error(const Error& error) {
-  return static_cast<char>(error.code()) + std::string{error.what()};
+  return static_cast<char>(error.code()) + transport::to_bytes(error.lost_rank()) + error.what();
 }
 
 inline std::string value_or_throw(std::string_view outcome) {
   if (outcome.empty() || static_cast<unsigned char>(outcome[0]) > static_cast<int>(ErrorCode::remote)) {
     fail(ErrorCode::remote, "another rank sent a broken message.");
   }
-  if (outcome[0] != 0) throw Error{static_cast<ErrorCode>(outcome[0]), std::string{outcome.substr(1)}};
-  return std::string{outcome.substr(1)};
+  if (outcome[0] == 0) return std::string{outcome.substr(1)};
+  const int lost_rank = transport::from_bytes<int>(outcome.substr(1, sizeof(int)));
+  throw Error{static_cast<ErrorCode>(outcome[0]), std::string{outcome.substr(1 + sizeof(int))}, lost_rank};
 }
 
 /// FNV-1a, which is the same in every process.

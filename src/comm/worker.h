@@ -2,35 +2,57 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <deque>
 #include <future>
+#include <list>
 #include <thread>
+
+#include "comm/calls.h"
+#include "host/transfers.h"
 
 namespace weft::comm {
 
-/// Runs jobs in order on a thread of its own, which starts with the first.
+/// Runs work on the CPU in the background, on a thread of its own that starts with the first. Work runs in order,
+/// except that work with nothing but transfers joins those that are running. So separate requests to send and to
+/// receive cannot block each other.
 class Worker {
  public:
-  Worker() = default;
+  /// `run_collectives` does all of some work but its transfers with other ranks.
+  Worker(std::function<void(CpuWork&)> run_collectives, host::Transfers& transfers, transport::Links& links)
+      : run_collectives_{std::move(run_collectives)}, transfers_{transfers}, links_{links} {}
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
-  /// The result holds what the job throws.
-  std::shared_future<void> submit(std::function<void()> job);
+  /// The result holds what the work throws.
+  std::shared_future<void> submit(CpuWork work);
 
-  /// Waits for all jobs so far.
+  [[nodiscard]] bool is_idle() const { return unfinished_.load(std::memory_order_acquire) == 0; }
+  /// Waits for all work so far.
   void drain() {
-    if (unfinished_.load(std::memory_order_acquire) != 0) submit([] {}).wait();
+    if (!is_idle()) [[unlikely]]
+      await_idle();
   }
 
  private:
-  void run();
+  struct Job {
+    CpuWork work;
+    std::promise<void> done;
+    std::size_t transfers_left = 0;
+  };
 
+  void run();
+  void step(std::list<Job>& running, bool starts_last);
+  void await_idle();
+  [[nodiscard]] bool next_can_join() const { return !jobs_.empty() && jobs_.front().work.collectives.empty(); }
+
+  std::function<void(CpuWork&)> run_collectives_;
+  host::Transfers& transfers_;
+  transport::Links& links_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::packaged_task<void()>> jobs_;
-  std::atomic<int> unfinished_{0};
+  std::list<Job> jobs_;
+  std::atomic<std::size_t> unfinished_{0};
+  std::atomic<bool> interrupt_{false};
   bool stopping_ = false;
   std::thread thread_;
 };

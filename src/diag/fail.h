@@ -28,6 +28,11 @@ template <typename... Args>
 /// Throws for a system call that failed with `error_number`: "cannot `action`: reason", and the fix if a limit was hit.
 [[noreturn]] void fail_system(int error_number, std::string_view action);
 
+/// A rank's failure as the others see it. Only a mistake that they share keeps its code.
+inline Error as_seen_by_peers(ErrorCode code, const std::string& message, int lost_rank) {
+  return {code == ErrorCode::invalid_usage ? code : ErrorCode::remote, message, lost_rank};
+}
+
 /// Text from outside, made safe to show: no control characters or broken UTF-8, and at most `limit` bytes.
 std::string printable(std::string_view untrusted, std::size_t limit = 80);
 

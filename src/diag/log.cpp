@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <mutex>
+#include <set>
 
 #include "diag/fail.h"
 
@@ -43,6 +44,13 @@ void log(LogLevel level, std::string_view message) {
   if (out == nullptr) out = stderr;
   std::fwrite(line.data(), 1, line.size(), out);
   std::fflush(out);
+}
+
+void warn_once(std::string_view cause, std::string_view message) {
+  static std::mutex mutex;
+  static auto* causes = new std::set<std::string>;
+  const std::scoped_lock lock{mutex};
+  if (causes->emplace(cause).second) log(LogLevel::warning, message);
 }
 
 }  // namespace weft

@@ -18,4 +18,7 @@ void set_log_file(std::string_view pattern);
 /// Prints one line in one write, so that ranks' lines do not mix.
 void log(LogLevel level, std::string_view message);
 
+/// Warns, unless this process has already done so for the same `cause`.
+void warn_once(std::string_view cause, std::string_view message);
+
 }  // namespace weft

@@ -1,6 +1,8 @@
 include(${PROJECT_SOURCE_DIR}/cmake/Kernels.cmake)
 
-weft_layer(gpu SOURCES code_object.cpp executor.cpp program.cpp proxy.cpp transfer_batches.cpp windows.cpp USES hip numeric plan transport)
+weft_layer(gpu SOURCES code_object.cpp copy_engines.cpp executor.cpp launcher.cpp program.cpp proxy.cpp stream_order.cpp
+                       transfer_batches.cpp window_layout.cpp windows.cpp
+           USES hip numeric plan transport)
 
 if(WEFT_GPU_TARGETS)
   set(bundle ${PROJECT_BINARY_DIR}/kernels.co)

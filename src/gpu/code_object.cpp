@@ -27,7 +27,7 @@ Kernels load_kernels(const hip::Runtime& runtime, int device) {
   static std::map<std::pair<const hip::Runtime*, int>, Kernels> loaded;
   const std::scoped_lock lock{mutex};
   Kernels& kernels = loaded[{&runtime, device}];
-  if (kernels.transfers != nullptr) return kernels;
+  if (kernels.empty != nullptr) return kernels;
   const void* bundle = weft_kernel_bundle;
   if (bundle == nullptr) {
     fail(ErrorCode::device, "this Weft was built without GPU kernels. Rebuild it with WEFT_GPU_TARGETS set.");
@@ -35,8 +35,12 @@ Kernels load_kernels(const hip::Runtime& runtime, int device) {
   hip::Module module = nullptr;
   runtime.check(runtime.module_load_data(&module, bundle),
                 "load the kernels; is this GPU's architecture among WEFT_GPU_TARGETS?");
-  runtime.check(runtime.module_get_function(&kernels.schedule, module, schedule_kernel_name), "find a kernel");
-  runtime.check(runtime.module_get_function(&kernels.transfers, module, transfer_kernel_name), "find a kernel");
+  for (const auto& [kernel, name] : {std::pair{&kernels.group, group_kernel_name},
+                                     {&kernels.packets, packet_kernel_name},
+                                     {&kernels.compressed, compressed_kernel_name},
+                                     {&kernels.empty, empty_kernel_name}}) {
+    runtime.check(runtime.module_get_function(kernel, module, name), "find a kernel");
+  }
   return kernels;
 }
 

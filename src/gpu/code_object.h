@@ -5,8 +5,10 @@
 namespace weft::gpu {
 
 struct Kernels {
-  hip::Function schedule = nullptr;
-  hip::Function transfers = nullptr;
+  hip::Function group = nullptr;
+  hip::Function packets = nullptr;
+  hip::Function compressed = nullptr;
+  hip::Function empty = nullptr;
 };
 
 /// The kernels on the current device, which is `device`. The embedded code is loaded once for each device of a process,

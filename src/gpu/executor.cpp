@@ -9,11 +9,14 @@
 
 namespace weft::gpu {
 namespace {
-constexpr std::size_t counters_start = 128;
+
+using Tenths = std::chrono::duration<std::uint32_t, std::deci>;
+constexpr std::size_t barrier_token_at = 128;
+
 }  // namespace
 
 Executor::Executor(const hip::Runtime& runtime, int device, const plan::Engine& engine, std::vector<int> seat_of,
-                   transport::Health& health)
+                   const plan::TransferRoutes& routes, transport::Health& health)
     : runtime_{runtime}, device_{device}, engine_{engine}, seat_of_{std::move(seat_of)}, health_{health} {
   if (engine.slots != window_slots || engine.lag != 1) {
     fail(ErrorCode::internal, "the kernels cannot run this engine's pipelines.");
@@ -21,163 +24,179 @@ Executor::Executor(const hip::Runtime& runtime, int device, const plan::Engine& 
   const hip::DeviceScope scope{runtime, device};
   kernels_ = load_kernels(runtime, device);
   own_stream_ = hip::create_stream(runtime);
-  last_launch_ = hip::create_event(runtime);
+  order_ = std::make_unique<StreamOrder>(runtime);
   const std::size_t pinned_bytes = sizeof(Status) + seat_of_.size() * sizeof(std::uint32_t);
   pinned_ = hip::allocate_pinned(runtime, pinned_bytes);
   std::memset(pinned_.get(), 0, pinned_bytes);
-  const std::size_t state_bytes = counters_start + seat_of_.size() * engine.all_lanes() * sizeof(Counters);
-  state_ = hip::allocate(runtime, state_bytes, hip::malloc_default);
-  runtime.check(runtime.memset_async(state_.get(), 0, state_bytes, own_stream_.get()), "clear the counters");
-  runtime.check(runtime.stream_synchronize(own_stream_.get()), "clear the counters");
-  windows_ = std::make_unique<Windows>(runtime, device, engine, seat_of_[health.rank()], std::ranges::max(seat_of_) + 1,
-                                       own_stream_.get());
-  programs_ = std::make_unique<ProgramStore>(runtime, own_stream_.get(),
-                                             [this](plan::Rank rank) { return connection_to(rank); });
+  status().now = 1;
+  const std::array<std::byte, 2 * barrier_token_at> zeros{};
+  state_ = hip::allocate(runtime, zeros.size(), hip::malloc_default);
+  hip::copy(runtime, state_.get(), zeros.data(), zeros.size(), own_stream_.get());
+  context_ = {reinterpret_cast<Tickets*>(state_.get()), &status(), static_cast<std::uint32_t>(seat_of_.size()),
+              engine.lanes, engine.bulk_lanes()};
+  windows_ = std::make_unique<Windows>(runtime, device, WindowLayout{engine, std::ranges::max(seat_of_) + 1, routes},
+                                       seat_of_[health.rank()], own_stream_.get());
+  programs_ =
+      std::make_unique<ProgramStore>(runtime, own_stream_.get(), [this](plan::Rank rank) { return routes_to(rank); });
 }
 
 Executor::~Executor() { drain(); }
 
-void Executor::connect(plan::Rank rank, const WindowHandle& handle) {
-  const hip::DeviceScope scope{runtime_, device_};
-  windows_->connect(seat_of_[rank], handle);
-}
-
 void Executor::connect(std::unique_ptr<transport::Network> network, std::vector<transport::Card> cards,
                        Proxy::Options options) {
-  const hip::DeviceScope scope{runtime_, device_};
   proxy_ = std::make_unique<Proxy>(runtime_, device_, engine_, std::move(network), std::move(cards), health_,
                                    std::move(options));
 }
 
-Counters* Executor::counters_for(plan::Rank rank) const {
-  return reinterpret_cast<Counters*>(state_.get() + counters_start) +
-         static_cast<std::size_t>(rank) * engine_.all_lanes();
+void Executor::use_copy_engines() {
+  const auto ranks = static_cast<int>(seat_of_.size());
+  copy_engines_ = std::make_unique<CopyEngines>(runtime_, *windows_, engine_, ranks);
+  plan::ScheduleBuilder everyone{health_.rank(), 1};
+  everyone.exchange_and_reduce(ranks);
+  barrier_ = std::move(everyone).finish();
 }
 
-Connection Executor::connection_to(plan::Rank rank) {
-  const int seat = seat_of_[rank];
-  const auto [in, out] =
-      seat >= 0 ? std::pair{windows_->from(seat), windows_->to(seat)} : proxy_->windows_for(rank, gone(rank));
-  return {in, out, counters_for(rank), &gone(rank), rank, seat >= 0 ? engine_.slot_bytes : engine_.network_slot_bytes};
-}
-
-// Launches share the windows, so each follows the last. Equal handles prove nothing: a stream may have been destroyed
-// and its handle reused, and the per-thread stream has one handle for all threads.
-void Executor::follow_last(void* stream) {
-  int capture = hip::capture_none;
-  runtime_.check(runtime_.stream_is_capturing(static_cast<hip::Stream>(stream), &capture), "use the stream");
-  if (capture != hip::capture_none) {
-    fail(ErrorCode::invalid_usage, "Weft cannot be captured in a HIP graph. Call it outside the capture.");
+std::vector<Route> Executor::routes_to(plan::Rank rank) {
+  std::vector<Route> routes = seat_of_[rank] < 0 ? proxy_->routes_to(rank, gone(rank)) : std::vector<Route>{};
+  for (std::uint32_t lane = 0; seat_of_[rank] >= 0 && lane < engine_.all_lanes(); ++lane) {
+    routes.push_back(windows_->route_to(seat_of_[rank], lane));
   }
-  if (launched_) {
-    runtime_.check(runtime_.stream_wait_event(static_cast<hip::Stream>(stream), last_launch_.get(), 0),
-                   "order the stream after the last call");
+  for (Route& route : routes) {
+    route.gone = &gone(rank);
+    route.rank = rank;
+  }
+  return routes;
+}
+
+Work Executor::work_for(const Collective& collective, Timing* timing) {
+  const auto& [plan, call] = collective;
+  const plan::Schedule& schedule = *plan->schedule;
+  // A one-shot AllReduce does not cut its rounds into the ranks' slices, as a zero-copy one must.
+  const bool offers = call.can_share() && schedule.direct && plan->choice.algorithm != &plan::one_shot_algorithm;
+  return {plan->pipeline(call.block_bytes),
+          programs_->program_for(schedule, call.request.collective),
+          call.input,
+          call.output,
+          offers ? call.shared_input : nullptr,
+          call.shared_output,
+          timing,
+          call.factor,
+          call.signature,
+          static_cast<std::uint8_t>(call.type),
+          static_cast<std::uint8_t>(call.op),
+          static_cast<std::uint8_t>(call.request.compression),
+          plan->choice.protocol};
+}
+
+void Executor::run_on_copy_engines(const Collective& collective, Launcher& launcher) {
+  std::byte* token = state_.get() + barrier_token_at;
+  const Work barrier{.pipeline = plan::make_pipeline(1, 1, barrier_.stages, 1, plan::grain_unit, 1),
+                     .program = programs_->program_for(barrier_, plan::Collective::all_reduce),
+                     .input = token,
+                     .output = token,
+                     .signature = collective.call.signature};
+  launcher.flush();
+  copy_engines_->run(*collective.plan->schedule, collective.call, streams_.back(), [&] {
+    launcher.add(barrier);
+    launcher.flush();
+  });
+}
+
+void Executor::add_transfers(const Group& group, Timing* timing, Launcher& launcher) {
+  if (group.transfers.size() + group.own_transfers.size() > launcher.room_for_transfers()) launcher.flush();
+  for (const auto& [send, receive] : group.own_transfers) {
+    if (launcher.room_for_transfers() == 0) launcher.flush();
+    launcher.add({send.data, receive.data, send.bytes, 0, Transfer::Kind::copy}, copy_chunk_bytes, nullptr);
+  }
+  const auto add_all = [&](std::span<const plan::PeerTransfer> transfers) {
+    for (const plan::PeerTransfer& transfer : transfers) {
+      const int seat = seat_of_[transfer.peer];
+      launcher.add({programs_->links_to(transfer.peer), transfer.data, transfer.bytes, transfer.signature,
+                    transfer.sends ? Transfer::Kind::send : Transfer::Kind::receive},
+                   seat >= 0 ? windows_->route_to(seat, engine_.lanes).slot_bytes : engine_.network_slot_bytes, timing);
+    }
+    timing = nullptr;
+  };
+  if (group.transfers.size() <= launcher.room_for_transfers()) return add_all(group.transfers);
+  for (const auto& batch :
+       batch_transfers(group.transfers, health_.rank(), static_cast<int>(seat_of_.size()), max_transfers)) {
+    launcher.flush();
+    add_all(batch);
   }
 }
 
-void Executor::become_last(void* stream) {
-  runtime_.check(runtime_.event_record(last_launch_.get(), static_cast<hip::Stream>(stream)), "record an event");
-  launched_ = true;
-}
+void Executor::launch(const Group& group) {
+  streams_.clear();
+  const auto use = [&](void* stream) {
+    if (std::ranges::count(streams_, stream) == 0) streams_.push_back(static_cast<hip::Stream>(stream));
+  };
+  for (const Collective& collective : group.collectives) use(collective.call.stream);
+  for (const plan::PeerTransfer& transfer : group.transfers) use(transfer.stream);
+  for (const auto& [send, receive] : group.own_transfers) {
+    use(send.stream);
+    use(receive.stream);
+  }
+  if (streams_.empty()) return;
 
-void Executor::launch_kernel(hip::Function kernel, std::uint32_t blocks, void* argument, void* stream) {
-  runtime_.check(runtime_.module_launch_kernel(kernel, blocks, 1, 1, block_threads, 1, 1, 0,
-                                               static_cast<hip::Stream>(stream), &argument, nullptr),
-                 "launch a kernel");
+  const hip::DeviceScope scope{runtime_, device_};
+  const bool times = !order_->begin(streams_) && group.timing_for;
+  Launcher launcher{runtime_, kernels_, context_, streams_.back()};
+  for (const Collective& collective : group.collectives) {
+    if (copy_engines_ && copy_engines_->can_run(*collective.plan->schedule, collective.call)) {
+      run_on_copy_engines(collective, launcher);
+    } else {
+      launcher.add(work_for(collective, times ? group.timing_for(&collective) : nullptr));
+    }
+  }
+  add_transfers(group, times && !group.transfers.empty() ? group.timing_for(nullptr) : nullptr, launcher);
+  launcher.flush();
   if (proxy_) proxy_->wake();
+  order_->end(streams_);
 }
 
-void Executor::launch(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call) {
+void Executor::drain() const {
+  int current = 0;
+  runtime_.get_device(&current);
+  runtime_.set_device(device_);
+  order_->drain();
+  runtime_.set_device(current);
+}
+
+plan::Displacements Executor::keep(const std::vector<std::uint64_t>& displacements) {
   const hip::DeviceScope scope{runtime_, device_};
-  follow_last(call.stream);
-  Launch launch{pipeline,         programs_->program_for(schedule),
-                call.input,       call.output,
-                next_lane(),      &status(),
-                call.signature(), static_cast<std::uint32_t>(seat_of_.size()),
-                call.type,        call.op,
-                call.factor};
-  launch_kernel(kernels_.schedule, pipeline.lanes, &launch, call.stream);
-  become_last(call.stream);
+  return programs_->keep(displacements);
 }
 
-/// Chains the streams through the event, enqueues on the last of them, and makes the others wait for that.
-template <typename Enqueue>
-void Executor::across_streams(std::span<const plan::PeerTransfer> transfers, const Enqueue& enqueue) {
+void Executor::add_bytes_sent(std::vector<std::uint64_t>& totals) const {
   const hip::DeviceScope scope{runtime_, device_};
-  std::vector<void*> streams;
-  for (const plan::PeerTransfer& transfer : transfers) {
-    if (std::ranges::count(streams, transfer.stream) == 0) streams.push_back(transfer.stream);
-  }
-  for (void* stream : streams) {
-    follow_last(stream);
-    if (stream == streams.back()) enqueue(stream);
-    become_last(stream);
-  }
-  for (std::size_t i = 0; i + 1 < streams.size(); ++i) follow_last(streams[i]);
-}
-
-void Executor::launch_batch(std::span<const plan::PeerTransfer> batch, void* stream) {
-  TransferLaunch launch{next_lane(), &status(), engine_.lanes, engine_.transfer_lanes};
-  for (const plan::PeerTransfer& transfer : batch) {
-    Transfer added{programs_->connection_to(transfer.peer),
-                   transfer.data,
-                   transfer.bytes,
-                   transfer.signature(),
-                   transfer.sends,
-                   no_transfer};
-    for (std::uint32_t i = 0; i < launch.count; ++i) {
-      if (batch[i].peer == transfer.peer && batch[i].sends == transfer.sends) {
-        added.after = static_cast<std::uint8_t>(i);
-      }
-    }
-    launch.transfers[launch.count++] = added;
-    const std::uint64_t slot_bytes = seat_of_[transfer.peer] >= 0 ? engine_.slot_bytes : engine_.network_slot_bytes;
-    const std::uint64_t chunks = (transfer.bytes + slot_bytes - 1) / slot_bytes;
-    launch.blocks = std::max(launch.blocks, static_cast<std::uint32_t>(std::min<std::uint64_t>(chunks, launch.lanes)));
-  }
-  launch_kernel(kernels_.transfers, launch.blocks, &launch, stream);
-}
-
-void Executor::launch(std::span<const plan::PeerTransfer> transfers) {
-  across_streams(transfers, [&](void* stream) {
-    for (const auto& batch :
-         batch_transfers(transfers, health_.rank(), static_cast<int>(seat_of_.size()), max_transfers)) {
-      launch_batch(batch, stream);
-    }
-  });
-}
-
-void Executor::copy(const plan::PeerTransfer& receive, const plan::PeerTransfer& send) {
-  across_streams(std::array{receive, send}, [&](void* stream) {
-    runtime_.check(runtime_.memcpy_async(receive.data, send.data, send.bytes, hip::memcpy_default,
-                                         static_cast<hip::Stream>(stream)),
-                   "copy GPU memory");
-  });
-}
-
-void Executor::drain() {
-  if (launched_) static_cast<void>(runtime_.tolerate(runtime_.event_synchronize(last_launch_.get())));
-}
-
-std::vector<std::uint64_t> Executor::bytes_sent() {
-  const hip::DeviceScope scope{runtime_, device_};
-  std::vector<Counters> counters(seat_of_.size() * engine_.all_lanes());
-  hip::copy(runtime_, counters.data(), counters_for(0), counters.size() * sizeof(Counters), own_stream_.get());
-  std::vector<std::uint64_t> totals(seat_of_.size());
-  for (std::size_t i = 0; i < counters.size(); ++i) totals[i / engine_.all_lanes()] += counters[i].bytes_sent;
-  return totals;
+  programs_->add_bytes_sent(totals);
 }
 
 void Executor::stop_kernels() { std::atomic_ref{status().stop}.store(1, std::memory_order_relaxed); }
 
 void Executor::mark_gone(plan::Rank rank) { std::atomic_ref{gone(rank)}.store(1, std::memory_order_release); }
 
+void Executor::hang_up() {
+  if (proxy_) proxy_->hang_up();
+}
+
 void Executor::collect_fault() {
   const std::uint64_t report = std::atomic_ref{status().fault}.load(std::memory_order_relaxed);
   const auto fault = static_cast<Fault>(report & 0xffff'ffff);
   const auto peer = static_cast<int>(report >> 32);
-  if (fault == Fault::mismatch) health_.report_mismatch(peer);
-  if (fault == Fault::departure) health_.report_departure(peer);
+  if (fault == Fault::mismatch) health_.suspect({transport::Health::Suspicion::Kind::mismatch, peer});
+  if (fault == Fault::departure) health_.suspect({transport::Health::Suspicion::Kind::departure, peer});
+}
+
+void Executor::collect_stall() {
+  const auto now = std::chrono::duration_cast<Tenths>(std::chrono::steady_clock::now() - started_);
+  std::atomic_ref{status().now}.store(now.count() + 1, std::memory_order_relaxed);
+  // A load and a store, since an exchange is not atomic with a GPU's stores on every host. A report that is lost
+  // recurs.
+  const std::uint64_t report = std::atomic_ref{status().stall}.load(std::memory_order_relaxed);
+  if (report == 0) return;
+  std::atomic_ref{status().stall}.store(0, std::memory_order_relaxed);
+  health_.note_stall({static_cast<int>(report >> 32), Tenths{static_cast<std::uint32_t>(report) - 1}});
 }
 
 }  // namespace weft::gpu

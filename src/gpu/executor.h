@@ -2,11 +2,12 @@
 
 #include <vector>
 
-#include "gpu/code_object.h"
+#include "gpu/copy_engines.h"
+#include "gpu/launcher.h"
 #include "gpu/program.h"
 #include "gpu/proxy.h"
-#include "gpu/windows.h"
-#include "plan/call.h"
+#include "gpu/stream_order.h"
+#include "plan/planner.h"
 #include "transport/health.h"
 
 namespace weft::gpu {
@@ -14,67 +15,81 @@ namespace weft::gpu {
 /// Runs schedules on one GPU, in stream order. It knows no algorithm.
 class Executor {
  public:
+  struct Collective {
+    const plan::Plan* plan;
+    plan::Call call;
+  };
+  /// Collectives run in order, and then all transfers at once. They follow, and hold up, all of their streams.
+  struct Group {
+    std::span<const Collective> collectives;
+    std::span<const plan::PeerTransfer> transfers;
+    std::span<const plan::OwnTransfer> own_transfers;
+    /// If set, gives the place for the timing of a collective or, for null, of the transfers. Not asked in a capture.
+    std::function<Timing*(const Collective*)> timing_for;
+  };
+
   /// `seat_of` gives the seat of each rank on this host, and -1 for the others.
   Executor(const hip::Runtime& runtime, int device, const plan::Engine& engine, std::vector<int> seat_of,
-           transport::Health& health);
+           const plan::TransferRoutes& routes, transport::Health& health);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor();
 
-  [[nodiscard]] const WindowHandle& handle() const { return windows_->handle(); }
-  /// Maps the windows of another rank of this host.
-  void connect(plan::Rank rank, const WindowHandle& handle);
-
+  // These are for start-up, with the device current.
+  [[nodiscard]] Windows& windows() { return *windows_; }
   /// Reaches the ranks that have no seat here through a proxy.
   void connect(std::unique_ptr<transport::Network> network, std::vector<transport::Card> cards, Proxy::Options options);
+  void use_copy_engines();
 
-  /// Enqueues the call and returns. Calls run in the order in which they were made, whatever their streams.
-  void launch(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call);
-  /// Enqueues transfers with other ranks, which run at once. They follow, and hold up, all of their streams.
-  void launch(std::span<const plan::PeerTransfer> transfers);
-  /// The same for a transfer of this rank to itself.
-  void copy(const plan::PeerTransfer& receive, const plan::PeerTransfer& send);
+  [[nodiscard]] bool is_capturing(void* stream) const { return order_->is_capturing(static_cast<hip::Stream>(stream)); }
+  /// Enqueues the group and returns. Groups run in the order in which they were launched, whatever their streams.
+  void launch(const Group& group);
   /// Waits for all that was launched.
-  void drain();
+  void drain() const;
 
-  /// The bytes sent to each rank by the kernels that have finished.
-  [[nodiscard]] std::vector<std::uint64_t> bytes_sent();
+  plan::Displacements keep(const std::vector<std::uint64_t>& displacements);
+  void drop(plan::Displacements table) { programs_->drop(table); }
+
+  /// Adds the bytes sent to each rank by the kernels that have finished.
+  void add_bytes_sent(std::vector<std::uint64_t>& totals) const;
 
   // Any thread may call these.
   void stop_kernels();
   void mark_gone(plan::Rank rank);
-  /// Passes what a kernel has reported on to the communicator's health.
+  /// Passes a fault that a kernel has reported on to the communicator's health.
   void collect_fault();
+  /// The same for a long wait. Kernels know the time only from these calls.
+  void collect_stall();
+  void hang_up();
 
  private:
   [[nodiscard]] Status& status() const { return *reinterpret_cast<Status*>(pinned_.get()); }
   [[nodiscard]] std::uint32_t& gone(plan::Rank rank) const {
     return reinterpret_cast<std::uint32_t*>(pinned_.get() + sizeof(Status))[rank];
   }
-  [[nodiscard]] Counters* counters_for(plan::Rank rank) const;
-  [[nodiscard]] std::uint32_t* next_lane() const { return reinterpret_cast<std::uint32_t*>(state_.get()); }
-  void follow_last(void* stream);
-  void become_last(void* stream);
-  void launch_kernel(hip::Function kernel, std::uint32_t blocks, void* argument, void* stream);
-  void launch_batch(std::span<const plan::PeerTransfer> batch, void* stream);
-  template <typename Enqueue>
-  void across_streams(std::span<const plan::PeerTransfer> transfers, const Enqueue& enqueue);
-  Connection connection_to(plan::Rank rank);
+  std::vector<Route> routes_to(plan::Rank rank);
+  Work work_for(const Collective& collective, Timing* timing);
+  void run_on_copy_engines(const Collective& collective, Launcher& launcher);
+  void add_transfers(const Group& group, Timing* timing, Launcher& launcher);
 
   const hip::Runtime& runtime_;
   int device_;
   plan::Engine engine_;
   std::vector<int> seat_of_;
   transport::Health& health_;
+  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   Kernels kernels_;
   hip::Owned<hip::OpaqueStream> own_stream_;
-  hip::Owned<hip::OpaqueEvent> last_launch_;
   hip::Memory pinned_;  ///< the Status, then a flag for each rank that has left
-  hip::Memory state_;   ///< the next lane to take, then each rank's Counters
+  hip::Memory state_;   ///< the Tickets, then a byte for barriers to sum
+  Context context_{};
+  std::unique_ptr<StreamOrder> order_;
   std::unique_ptr<Windows> windows_;
   std::unique_ptr<ProgramStore> programs_;
+  std::unique_ptr<CopyEngines> copy_engines_;
+  plan::Schedule barrier_;
   std::unique_ptr<Proxy> proxy_;
-  bool launched_ = false;
+  std::vector<hip::Stream> streams_;  ///< of the group being launched
 };
 
 }  // namespace weft::gpu

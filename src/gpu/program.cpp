@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "diag/fail.h"
+#include "plan/zero_copy.h"
 
 namespace weft::gpu {
 namespace {
@@ -10,7 +11,7 @@ constexpr std::size_t chunk_bytes = 2 << 20;
 }  // namespace
 
 ProgramStore::ProgramStore(const hip::Runtime& runtime, hip::Stream stream,
-                           std::function<Connection(plan::Rank)> connect)
+                           std::function<std::vector<Route>(plan::Rank)> connect)
     : runtime_{runtime}, stream_{stream}, connect_{std::move(connect)} {
   reserve(chunk_bytes);
 }
@@ -23,40 +24,71 @@ void ProgramStore::reserve(std::size_t bytes) {
 }
 
 template <typename T>
-const T* ProgramStore::upload(const std::vector<T>& items) {
+T* ProgramStore::upload(const std::vector<T>& items) {
   if (items.empty()) return nullptr;
   // Whole cache lines, so that a running kernel has not already cached the place where the next upload lands.
   const std::size_t bytes = (items.size() * sizeof(T) + 127) / 128 * 128;
+  const std::scoped_lock lock{room_mutex_};
   reserve(bytes);
   std::byte* place = next_;
   hip::copy(runtime_, place, items.data(), items.size() * sizeof(T), stream_);
   next_ += bytes;
   room_ -= bytes;
-  return reinterpret_cast<const T*>(place);
+  return reinterpret_cast<T*>(place);
 }
 
-const Connection* ProgramStore::connection_to(plan::Rank peer) {
-  const Connection*& known = connections_[peer];
-  if (known == nullptr) known = upload(std::vector{connect_(peer)});
-  return known;
+Link* ProgramStore::links_to(plan::Rank peer) {
+  if (const auto known = links_.find(peer); known != links_.end()) return known->second.data();
+  const hip::OutsideCapture outside{runtime_};
+  std::vector<Link> links;
+  for (const Route& route : connect_(peer)) links.push_back({route});
+  return (links_[peer] = {upload(links), links.size()}).data();
 }
 
-const Program& ProgramStore::program_for(const plan::Schedule& schedule) {
+/// It runs under the pipeline of the direct schedule, and so has as many stages.
+const Program* ProgramStore::upload_zero_copy(const plan::Schedule& direct, plan::Collective collective) {
+  const plan::Schedule schedule =
+      plan::zero_copy_schedule(collective, direct.rank, static_cast<int>(direct.peers.size()) + 1);
+  std::vector<std::uint32_t> steps_before(direct.stages + 1, static_cast<std::uint32_t>(schedule.steps.size()));
+  steps_before[0] = 0;
+  return upload(std::vector{Program{upload(schedule.steps), upload(schedule.operands), upload(steps_before)}});
+}
+
+const Program* ProgramStore::program_for(const plan::Schedule& schedule, plan::Collective collective) {
   if (const auto known = programs_.find(&schedule); known != programs_.end()) return known->second;
   if (schedule.peers.size() > max_peers) {
     fail(ErrorCode::invalid_usage, "this collective needs {} peers of one GPU, and the limit is {}.",
          schedule.peers.size(), max_peers);
   }
-  std::vector<Connection> connections;
-  connections.reserve(schedule.peers.size());
-  for (const plan::Rank peer : schedule.peers) connections.push_back(connect_(peer));
-  return programs_[&schedule] = {upload(schedule.steps),
-                                 upload(schedule.operands),
-                                 upload(schedule.steps_before),
-                                 upload(schedule.sent),
-                                 upload(schedule.received),
-                                 upload(connections),
-                                 static_cast<std::uint32_t>(connections.size())};
+  const hip::OutsideCapture outside{runtime_};
+  std::vector<Link*> links;
+  for (const plan::Rank peer : schedule.peers) links.push_back(links_to(peer));
+  const Program program{upload(schedule.steps),
+                        upload(schedule.operands),
+                        upload(schedule.steps_before),
+                        upload(schedule.sent),
+                        upload(schedule.received),
+                        upload(links),
+                        schedule.direct ? upload_zero_copy(schedule, collective) : nullptr,
+                        static_cast<std::uint32_t>(links.size())};
+  return programs_[&schedule] = upload(std::vector{program});
+}
+
+void ProgramStore::add_bytes_sent(std::vector<std::uint64_t>& totals) const {
+  for (const auto& [peer, on_gpu] : links_) {
+    std::vector<Link> links(on_gpu.size());
+    hip::copy(runtime_, links.data(), on_gpu.data(), on_gpu.size_bytes(), stream_);
+    for (const Link& link : links) totals[peer] += link.counters.bytes_sent;
+  }
+}
+
+plan::Displacements ProgramStore::keep(const std::vector<std::uint64_t>& displacements) {
+  const hip::OutsideCapture outside{runtime_};
+  if (spare_tables_.empty()) return upload(displacements);
+  auto* table = const_cast<std::uint64_t*>(spare_tables_.back());
+  hip::copy(runtime_, table, displacements.data(), displacements.size() * sizeof *table, stream_);
+  spare_tables_.pop_back();
+  return table;
 }
 
 }  // namespace weft::gpu

@@ -2,38 +2,51 @@
 
 #include <functional>
 #include <map>
+#include <mutex>
 #include <vector>
 
 #include "gpu/kernels/launch.h"
 #include "hip/runtime.h"
+#include "plan/call.h"
 #include "plan/schedule.h"
 
 namespace weft::gpu {
 
-/// Keeps each schedule that has run in GPU memory. Room is reserved at start-up, before a model fills the GPU, and
-/// grows only for schedules of thousands of ranks.
+/// Keeps in GPU memory what kernels look up: each schedule that has run, and the links to each peer. Room is reserved
+/// at start-up, before a model fills the GPU, and grows only for hundreds of peers. Uploads work during a capture too.
+/// Only `keep` and `drop` may be called from a second thread.
 class ProgramStore {
  public:
-  ProgramStore(const hip::Runtime& runtime, hip::Stream stream, std::function<Connection(plan::Rank)> connect);
+  /// `connect` gives the route of each lane to a peer.
+  ProgramStore(const hip::Runtime& runtime, hip::Stream stream, std::function<std::vector<Route>(plan::Rank)> connect);
 
   /// Uploads the schedule the first time. It must stay at its address.
-  const Program& program_for(const plan::Schedule& schedule);
-  /// Likewise the way to one peer, for transfers.
-  const Connection* connection_to(plan::Rank peer);
+  const Program* program_for(const plan::Schedule& schedule, plan::Collective collective);
+  /// Likewise the links to one peer.
+  Link* links_to(plan::Rank peer);
+  /// Adds what finished kernels have sent to each rank.
+  void add_bytes_sent(std::vector<std::uint64_t>& totals) const;
+
+  /// All tables have the same length. One that is dropped must no longer be in use.
+  plan::Displacements keep(const std::vector<std::uint64_t>& displacements);
+  void drop(plan::Displacements table) { spare_tables_.push_back(table); }
 
  private:
   template <typename T>
-  const T* upload(const std::vector<T>& items);
+  T* upload(const std::vector<T>& items);
   void reserve(std::size_t bytes);
+  const Program* upload_zero_copy(const plan::Schedule& direct, plan::Collective collective);
 
   const hip::Runtime& runtime_;
   hip::Stream stream_;
-  std::function<Connection(plan::Rank)> connect_;
+  std::function<std::vector<Route>(plan::Rank)> connect_;
+  std::mutex room_mutex_;
   std::vector<hip::Memory> chunks_;
   std::byte* next_ = nullptr;
   std::size_t room_ = 0;
-  std::map<plan::Rank, const Connection*> connections_;
-  std::map<const plan::Schedule*, Program> programs_;
+  std::map<plan::Rank, std::span<Link>> links_;
+  std::map<const plan::Schedule*, const Program*> programs_;
+  std::vector<plan::Displacements> spare_tables_;
 };
 
 }  // namespace weft::gpu

@@ -1,8 +1,7 @@
 #include "gpu/proxy.h"
 
 #include <algorithm>
-#include <cstring>
-#include <set>
+
 #include <utility>
 
 #include "diag/log.h"
@@ -72,17 +71,14 @@ void Proxy::report_slow_path(const std::string& what) {
                     text("on {}, {}. WEFT_STRICT makes that an error.", health_.name_of(health_.rank()), what)});
     health_.throw_if_failed();
   }
-  static std::mutex mutex;
-  static std::set<std::string> said;
-  const std::scoped_lock lock{mutex};
-  if (said.insert(what).second) log(LogLevel::warning, text("on {}, {}.", health_.name_of(health_.rank()), what));
+  warn_once(what, text("on {}, {}.", health_.name_of(health_.rank()), what));
 }
 
-std::pair<Window, Window> Proxy::windows_for(int rank, std::uint32_t& gone) {
+std::vector<Route> Proxy::routes_to(int rank, std::uint32_t& gone) {
   // Only this thread adds peers, so it may look without the lock.
   auto peer = std::ranges::find(peers_, rank, &Peer::rank);
   if (peer == peers_.end()) {
-    const std::size_t bytes = std::size_t{engine_.all_lanes()} * window_slots * engine_.network_slot_bytes;
+    const std::size_t bytes = std::size_t{engine_.bulk_lanes()} * window_slots * engine_.network_slot_bytes;
     std::string detour;
     if (!network_->has_rail_to(rank)) {
       detour = "GPU data goes between hosts over TCP, because " + options_.why_no_rdma;
@@ -95,11 +91,12 @@ std::pair<Window, Window> Proxy::windows_for(int rank, std::uint32_t& gone) {
     if (!on_gpu) report_slow_path(detour);
     gpu_bytes_left_ -= on_gpu ? 2 * bytes : 0;
 
-    Peer made{rank, hip::allocate_pinned(runtime_, 2 * sizeof(Mailbox) * engine_.all_lanes()), allocate(bytes, on_gpu),
+    Peer made{rank, hip::allocate_pinned(runtime_, 2 * sizeof(Mailbox) * engine_.bulk_lanes()), allocate(bytes, on_gpu),
               allocate(bytes, on_gpu), &gone};
-    std::memset(made.mailboxes.get(), 0, 2 * sizeof(Mailbox) * engine_.all_lanes());
-    made.announced.resize(engine_.all_lanes());
-    transport::Windows windows{made.out.region, made.in.region, engine_.all_lanes(), window_slots,
+    std::fill_n(reinterpret_cast<Mailbox*>(made.mailboxes.get()), 2 * engine_.bulk_lanes(),
+                Mailbox{{first_message, first_message}, first_message});
+    made.announced.resize(engine_.bulk_lanes());
+    transport::Windows windows{made.out.region, made.in.region, engine_.bulk_lanes(), window_slots,
                                engine_.network_slot_bytes};
     if (on_gpu) {
       windows.gpu_copy = [this](void* to, const void* from, std::size_t count) {
@@ -112,7 +109,16 @@ std::pair<Window, Window> Proxy::windows_for(int rank, std::uint32_t& gone) {
   }
   health_.throw_if_failed();
   auto* mailboxes = reinterpret_cast<Mailbox*>(peer->mailboxes.get());
-  return {{mailboxes, peer->in.region.data}, {mailboxes + engine_.all_lanes(), peer->out.region.data}};
+  std::vector<Route> routes;
+  for (std::uint32_t lane = 0; lane < engine_.bulk_lanes(); ++lane) {
+    const std::size_t slots = std::size_t{lane} * window_slots * engine_.network_slot_bytes;
+    routes.push_back({.inbox = mailboxes + lane,
+                      .outbox = mailboxes + engine_.bulk_lanes() + lane,
+                      .in = peer->in.region.data + slots,
+                      .out = peer->out.region.data + slots,
+                      .slot_bytes = engine_.network_slot_bytes});
+  }
+  return routes;
 }
 
 void Proxy::wake() {
@@ -123,28 +129,30 @@ void Proxy::wake() {
   woken_.notify_one();
 }
 
-/// The flags are released and acquired just as a kernel on another GPU would.
+/// The flags are released and acquired just as a kernel on another GPU would. A connection counts from 0.
 bool Proxy::carry(Peer& peer, std::uint32_t lane) const {
   transport::Connection& connection = *peer.connection;
   Mailbox& inbox = reinterpret_cast<Mailbox*>(peer.mailboxes.get())[lane];
-  Mailbox& outbox = (&inbox)[engine_.all_lanes()];
+  Mailbox& outbox = (&inbox)[engine_.bulk_lanes()];
   bool moved = false;
-  for (const std::uint32_t released = acquire(outbox.released); connection.released(lane) != released; moved = true) {
+  for (const std::uint32_t released = acquire(outbox.released) - first_message; connection.released(lane) != released;
+       moved = true) {
     connection.release(lane);
   }
   while (true) {
     const std::uint32_t next = connection.posted(lane);
     const std::uint64_t flag = acquire(outbox.flags[next % window_slots]);
-    if (static_cast<std::uint32_t>(flag) != next + 1) break;
+    if (static_cast<std::uint32_t>(flag) != first_message + next + 1) break;
     connection.post(lane, outbox.bytes[next % window_slots], static_cast<std::uint32_t>(flag >> 32));
     moved = true;
   }
   for (std::uint32_t& next = peer.announced[lane]; const auto signature = connection.arrived(lane, next);
        ++next, moved = true) {
-    release(inbox.flags[next % window_slots], std::uint64_t{*signature} << 32 | (next + 1));
+    release(inbox.flags[next % window_slots], std::uint64_t{*signature} << 32 | (first_message + next + 1));
   }
-  if (acquire(inbox.released) != connection.released_by_peer(lane)) {
-    release(inbox.released, connection.released_by_peer(lane));
+  if (const std::uint32_t released = first_message + connection.released_by_peer(lane);
+      acquire(inbox.released) != released) {
+    release(inbox.released, released);
     moved = true;
   }
   return moved;
@@ -155,7 +163,7 @@ bool Proxy::carry_all() noexcept {
   bool moved = false;
   try {
     for (auto peer = peers_.begin(); peer != peers_.end() && !health_.failed(); ++peer) {
-      for (std::uint32_t lane = 0; lane < engine_.all_lanes(); ++lane) moved = carry(*peer, lane) || moved;
+      for (std::uint32_t lane = 0; lane < engine_.bulk_lanes(); ++lane) moved = carry(*peer, lane) || moved;
       network_->write(*peer->connection);
       if (peer->connection->peer_is_gone()) release(*peer->gone, 1U);
     }
@@ -168,6 +176,7 @@ bool Proxy::carry_all() noexcept {
 void Proxy::run() {
   network_->move_near_nic();
   runtime_.set_device(device_);
+  const hip::OutsideCapture outside{runtime_};
   for (Clock::time_point last_work = Clock::now(); !network_->is_closing();) {
     std::unique_lock network_lock{network_->mutex()};
     bool moved = network_->progress(nullptr);

@@ -32,12 +32,13 @@ class Proxy {
   /// Passes on what finished kernels have left, and closes the network.
   ~Proxy();
 
-  /// The windows for a peer, made and connected the first time. The device must be current. `gone` is set when it
-  /// leaves.
-  std::pair<Window, Window> windows_for(int rank, std::uint32_t& gone);
+  /// The route of each lane to a peer, made and connected the first time. The device must be current. `gone` is set
+  /// when it leaves.
+  std::vector<Route> routes_to(int rank, std::uint32_t& gone);
 
   /// Says that a kernel is on its way.
   void wake();
+  void hang_up() { network_->hang_up(); }
 
  private:
   /// Slots, and a descriptor for them if they are on the GPU and can have one.

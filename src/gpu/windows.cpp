@@ -43,43 +43,51 @@ hip::Memory allocate_coherent(const hip::Runtime& runtime, std::size_t bytes) {
   }
 }
 
-Windows::Windows(const hip::Runtime& runtime, int device, const plan::Engine& engine, int seat, int seats,
-                 hip::Stream stream)
-    : runtime_{runtime},
-      seat_{seat},
-      mailbox_bytes_{engine.all_lanes() * sizeof(Mailbox)},
-      window_bytes_{mailbox_bytes_ + std::size_t{engine.all_lanes()} * window_slots * engine.slot_bytes},
-      memory_(seats) {
-  if (seats == 1) return;
-  memory_[seat] = allocate_coherent(runtime, window_bytes_ * (seats - 1));
-  for (int peer = 0; peer < seats; ++peer) {
-    if (peer != seat) {
-      runtime.check(runtime.memset_async(from(peer).mailboxes, 0, mailbox_bytes_, stream), "clear a window");
-    }
-  }
-  runtime.check(runtime.stream_synchronize(stream), "clear the windows");
-  handle_.has_ipc = runtime.tolerate(runtime.ipc_get_mem_handle(&handle_.ipc, memory_[seat].get()));
+Windows::Windows(const hip::Runtime& runtime, int device, WindowLayout layout, int seat, hip::Stream stream)
+    : runtime_{runtime}, layout_{std::move(layout)}, seat_{seat}, stream_{stream}, memory_(layout_.seats()) {
+  if (layout_.seats() == 1) return;
+  memory_[seat] = allocate_coherent(runtime, layout_.bytes());
+  clear_flags();
+  handle_.exported = runtime.ipc_get_mem_handle(&handle_.ipc, memory_[seat].get());
+  static_cast<void>(runtime.tolerate(handle_.exported));
   handle_.id = transport::random_secret()[0];
   handle_.device = device;
   registry().add(handle_.id, memory_[seat]);
 }
 
+void Windows::clear_flags() {
+  runtime_.check(runtime_.memset_words_async(memory_[seat_].get(), static_cast<int>(first_message),
+                                             layout_.flag_bytes() / 4, stream_),
+                 "clear the windows");
+  runtime_.check(runtime_.stream_synchronize(stream_), "clear the windows");
+}
+
 void Windows::connect(int seat, const WindowHandle& handle) {
   if (seat == seat_) return;
   memory_[seat] = registry().find(handle.id);
-  if (!memory_[seat]) {
-    if (!handle.has_ipc) {
-      fail(ErrorCode::device,
-           "a peer cannot export its GPU memory: hipIpcGetMemHandle failed. In a container, try "
-           "HSA_ENABLE_IPC_MODE_LEGACY=0 or --ipc=host.");
-    }
+  if (memory_[seat]) {
+    hip::enable_peer_access(runtime_, handle.device);
+  } else {
+    runtime_.check(handle.exported, "export GPU memory with hipIpcGetMemHandle");
     memory_[seat] = hip::open_ipc(runtime_, handle.ipc);
-  } else if (handle.device != handle_.device) {
-    const hip::Status status = runtime_.device_enable_peer_access(handle.device, 0);
-    if (!runtime_.tolerate(status) && status != hip::error_peer_access_already_enabled) {
-      runtime_.check(status, "enable access to a peer GPU");
-    }
   }
+}
+
+void Windows::move_to_host(const os::Descriptor& file) {
+  on_host_.emplace(file);
+  const std::shared_ptr<std::byte> all = hip::register_host_memory(runtime_, on_host_->data(), on_host_->size());
+  for (int seat = 0; seat < layout_.seats(); ++seat) memory_[seat] = {all, all.get() + seat * layout_.bytes()};
+  clear_flags();
+}
+
+Route Windows::route_to(int seat, std::uint32_t lane) const {
+  const WindowLayout::Place in = layout_.place(seat, seat_, lane);
+  const WindowLayout::Place out = layout_.place(seat_, seat, lane);
+  return {.inbox = reinterpret_cast<Mailbox*>(memory_[in.holder].get() + in.mailbox),
+          .outbox = reinterpret_cast<Mailbox*>(memory_[out.holder].get() + out.mailbox),
+          .in = memory_[in.holder].get() + in.slots,
+          .out = memory_[out.holder].get() + out.slots,
+          .slot_bytes = in.slot_bytes};
 }
 
 }  // namespace weft::gpu

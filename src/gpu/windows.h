@@ -1,11 +1,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "gpu/kernels/launch.h"
+#include "gpu/window_layout.h"
 #include "hip/runtime.h"
-#include "plan/engine.h"
+#include "os/memory_map.h"
 
 namespace weft::gpu {
 
@@ -15,34 +17,37 @@ hip::Memory allocate_coherent(const hip::Runtime& runtime, std::size_t bytes);
 /// What another rank of the host needs to map a rank's windows. Plain bytes.
 struct WindowHandle {
   hip::IpcHandle ipc;
-  bool has_ipc;
-  std::uint64_t id;  ///< for ranks in the same process, which HIP forbids to use IPC
+  hip::Status exported;  ///< what hipIpcGetMemHandle said
+  std::uint64_t id;      ///< for ranks in the same process, which HIP forbids to use IPC
   int device;
 };
 
-/// The GPU memory through which a host's ranks talk. Each rank owns one window for every peer to write to.
+/// The memory through which a host's GPUs talk. All members work on the current device.
 class Windows {
  public:
-  /// Allocates on the current device, and clears with `stream`.
-  Windows(const hip::Runtime& runtime, int device, const plan::Engine& engine, int seat, int seats, hip::Stream stream);
+  /// Allocates, and clears with `stream`.
+  Windows(const hip::Runtime& runtime, int device, WindowLayout layout, int seat, hip::Stream stream);
 
   [[nodiscard]] const WindowHandle& handle() const { return handle_; }
+  /// Maps another seat's windows, whether or not this process can see its GPU. Throws if that fails.
   void connect(int seat, const WindowHandle& handle);
 
-  [[nodiscard]] Window from(int seat) const { return window_in(seat_, seat); }
-  [[nodiscard]] Window to(int seat) const { return window_in(seat, seat_); }
+  /// For where that fails: all seats give up their GPU memory for one file of `bytes_of_all`.
+  [[nodiscard]] std::size_t bytes_of_all() const { return layout_.seats() * layout_.bytes(); }
+  void move_to_host(const os::Descriptor& file);
+
+  /// Without `gone` and `rank`.
+  [[nodiscard]] Route route_to(int seat, std::uint32_t lane) const;
 
  private:
-  [[nodiscard]] Window window_in(int owner, int writer) const {
-    std::byte* start = memory_[owner].get() + window_bytes_ * (writer < owner ? writer : writer - 1);
-    return {reinterpret_cast<Mailbox*>(start), start + mailbox_bytes_};
-  }
+  void clear_flags();
 
   const hip::Runtime& runtime_;
+  WindowLayout layout_;
   int seat_;
-  std::size_t mailbox_bytes_;
-  std::size_t window_bytes_;
+  hip::Stream stream_;
   WindowHandle handle_{};
+  std::optional<os::MemoryMap> on_host_;
   /// Of each seat. Ranks in one process share the ownership, so none can free what another's kernel still writes to.
   std::vector<std::shared_ptr<std::byte>> memory_;
 };

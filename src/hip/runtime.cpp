@@ -1,7 +1,9 @@
 #include "hip/runtime.h"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <map>
 #include <mutex>
 
@@ -10,6 +12,16 @@
 
 namespace weft::hip {
 namespace {
+
+/// HIP's functions on top of CUDA, which a build with nvcc puts beside libweft.so.
+std::optional<os::SharedLibrary> find_cuda_table() {
+  if (access("/dev/nvidiactl", F_OK) != 0) return std::nullopt;
+  Dl_info weft{};
+  dladdr(reinterpret_cast<const void*>(find_cuda_table), &weft);
+  const std::filesystem::path folder = std::filesystem::path{weft.dli_fname}.parent_path();
+  const auto beside = os::SharedLibrary::load(folder / "libweft_cuda.so");
+  return beside ? beside : os::SharedLibrary::load("libweft_cuda.so");
+}
 
 std::optional<os::SharedLibrary> find_library(const std::string& library) {
   if (!library.empty()) {
@@ -23,7 +35,7 @@ std::optional<os::SharedLibrary> find_library(const std::string& library) {
     if (auto loaded = os::SharedLibrary::find_loaded(name)) return loaded;
   }
   // Loading HIP takes long, and is of no use without the driver.
-  if (access("/dev/kfd", F_OK) != 0) return std::nullopt;
+  if (access("/dev/kfd", F_OK) != 0) return find_cuda_table();
   for (const char* folder : {"", "/opt/rocm/lib/"}) {
     for (const char* name : names) {
       if (auto loaded = os::SharedLibrary::load(std::string{folder} + name)) return loaded;
@@ -139,6 +151,35 @@ Owned<OpaqueEvent> create_event(const Runtime& runtime) {
   Event event = nullptr;
   runtime.check(runtime.event_create(&event, event_disable_timing), "create an event");
   return own<OpaqueEvent>(runtime, event, runtime.event_destroy);
+}
+
+void enable_peer_access(const Runtime& runtime, int device) {
+  int current = 0;
+  runtime.check(runtime.get_device(&current), "ask for the current GPU");
+  const Status status = current == device ? success : runtime.device_enable_peer_access(device, 0);
+  if (!runtime.tolerate(status) && status != error_peer_access_already_enabled) {
+    runtime.check(status, "enable access to a peer GPU");
+  }
+}
+
+Memory register_host_memory(const Runtime& runtime, std::byte* memory, std::size_t bytes) {
+  runtime.check(runtime.host_register(memory, bytes, host_register_portable | host_register_mapped),
+                text("pin {} bytes of host memory", bytes));
+  std::shared_ptr<std::byte> pinned = own<std::byte>(runtime, static_cast<void*>(memory), runtime.host_unregister);
+  void* address = nullptr;
+  runtime.check(runtime.host_get_device_pointer(&address, memory, 0), "map host memory");
+  return {static_cast<std::byte*>(address), [pinned](std::byte*) mutable { pinned.reset(); }};
+}
+
+Owned<OpaqueGraphExec> capture(const Runtime& runtime, Stream stream, const std::function<void()>& enqueue) {
+  runtime.check(runtime.stream_begin_capture(stream, capture_mode_thread_local), "start to capture a graph");
+  enqueue();
+  Graph graph = nullptr;
+  runtime.check(runtime.stream_end_capture(stream, &graph), "capture a graph");
+  const auto captured = own<OpaqueGraph>(runtime, graph, runtime.graph_destroy);
+  GraphExec executable = nullptr;
+  runtime.check(runtime.graph_instantiate(&executable, graph, 0), "instantiate a graph");
+  return own<OpaqueGraphExec>(runtime, executable, runtime.graph_exec_destroy);
 }
 
 os::Descriptor export_dmabuf(const void* memory, std::size_t bytes, std::uint64_t& offset) {

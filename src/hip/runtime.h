@@ -50,6 +50,19 @@ class DeviceScope {
   int previous_ = 0;
 };
 
+/// Lets this thread allocate and wait, for the length of a scope, while the application captures a graph.
+class OutsideCapture {
+ public:
+  explicit OutsideCapture(const Runtime& runtime) : runtime_{runtime} { runtime.thread_exchange_capture_mode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+  ~OutsideCapture() { runtime_.thread_exchange_capture_mode(&mode_); }
+
+ private:
+  const Runtime& runtime_;
+  int mode_ = capture_mode_relaxed;
+};
+
 /// Owns what a HIP call made.
 template <typename T>
 using Owned = std::unique_ptr<T, std::function<void(T*)>>;
@@ -63,6 +76,12 @@ Memory allocate_pinned(const Runtime& runtime, std::size_t bytes);
 Memory open_ipc(const Runtime& runtime, const IpcHandle& handle);
 Owned<OpaqueStream> create_stream(const Runtime& runtime);
 Owned<OpaqueEvent> create_event(const Runtime& runtime);
+/// Lets the current device reach another of this process.
+void enable_peer_access(const Runtime& runtime, int device);
+/// Host memory under the address by which the GPU reaches it. It must outlive the result.
+Memory register_host_memory(const Runtime& runtime, std::byte* memory, std::size_t bytes);
+/// What `enqueue` puts on the stream, as a graph.
+Owned<OpaqueGraphExec> capture(const Runtime& runtime, Stream stream, const std::function<void()>& enqueue);
 
 /// GPU memory as a dma-buf, at `offset` within it. No descriptor if the ROCm in this process cannot do that.
 os::Descriptor export_dmabuf(const void* memory, std::size_t bytes, std::uint64_t& offset);

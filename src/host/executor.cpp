@@ -2,7 +2,8 @@
 
 #include <cstring>
 
-#include "host/transfers.h"
+#include "host/mx.h"
+#include "numeric/mx.h"
 
 namespace weft::host {
 namespace {
@@ -25,11 +26,13 @@ struct Executor::Run {
 Executor::Executor(transport::Links& links, int ranks, SingleCopy::Policy single_copy)
     : links_{links},
       single_copy_{links, single_copy, ranks},
+      zero_copy_{links, ranks},
       ranks_{static_cast<std::uint32_t>(ranks)},
       peers_(ranks),
       sources_(ranks),
       destinations_(ranks),
-      bytes_sent_(ranks) {
+      bytes_sent_(ranks),
+      transfers_{links, bytes_sent_} {
   for (std::size_t type = 0; type < reducers_.size(); ++type) {
     for (std::size_t op = 0; op < reducers_[type].size(); ++op) {
       reducers_[type][op] = reducer_for(static_cast<DataType>(type), static_cast<ReduceOp>(op));
@@ -42,6 +45,10 @@ void Executor::run(const plan::Schedule& schedule, const plan::Pipeline& pipelin
       call.block_bytes * plan::layout_of(call.request, static_cast<int>(ranks_), schedule.rank).output_blocks;
   // In place, the output has just been read into the cache, and an ordinary store is the cheaper one.
   const bool streaming = output_bytes >= least_streamed_bytes && !call.in_place;
+  if (call.can_share() && schedule.direct &&
+      zero_copy_.run(schedule, call, reducers_[static_cast<int>(call.type)][static_cast<int>(call.op)], streaming)) {
+    return;
+  }
   if (!single_copy_.applies(schedule, call)) {
     run_through_windows(schedule, pipeline, call, streaming);
   } else if (single_copy_.run(schedule, call, streaming,
@@ -49,8 +56,6 @@ void Executor::run(const plan::Schedule& schedule, const plan::Pipeline& pipelin
     for (const plan::Rank peer : schedule.peers) bytes_sent_[peer] += call.block_bytes;
   }
 }
-
-void Executor::run(std::span<const plan::PeerTransfer> transfers) { run_transfers(links_, transfers, bytes_sent_); }
 
 /// A piece of the input times the call's factor. It is valid until the next step.
 const std::byte* Executor::multiplied(const plan::Call& call, const std::byte* input, std::size_t bytes) {
@@ -63,7 +68,7 @@ const std::byte* Executor::multiplied(const plan::Call& call, const std::byte* i
   }
   const std::array sources{Job::Source{input, 1}, Job::Source{factors_.data(), 1}};
   std::byte* const destination = products_.data();
-  reducer_for(call.type, ReduceOp::product)({sources, {&destination, 1}, bytes, false}, ranks_);
+  reducer_for(call.type, ReduceOp::product)({sources, {&destination, 1}, bytes, 0}, ranks_);
   return destination;
 }
 
@@ -74,7 +79,7 @@ void Executor::run_through_windows(const plan::Schedule& schedule, const plan::P
                 call,
                 std::span{peers_}.first(schedule.peers.size()),
                 reducers_[static_cast<int>(call.type)][static_cast<int>(call.op)],
-                call.signature(),
+                call.signature,
                 streaming};
   for (std::size_t i = 0; i < run.peers.size(); ++i) {
     run.peers[i] = {schedule.peers[i], &links_.channel(schedule.peers[i])};
@@ -88,7 +93,7 @@ void Executor::run_through_windows(const plan::Schedule& schedule, const plan::P
 void Executor::run_tick(const Run& run, std::uint64_t tick) {
   const plan::Schedule& schedule = run.schedule;
   const plan::Stages active = run.pipeline.active(tick, run.pipeline.rounds);
-  const std::size_t grain = run.pipeline.grain_bytes;
+  const std::size_t grain = run.pipeline.wire_grain_bytes;
   const plan::Step* step = schedule.steps.data() + schedule.steps_before[active.begin];
   const plan::Step* const end = schedule.steps.data() + schedule.steps_before[active.end];
   if (step >= end) return;
@@ -130,7 +135,7 @@ void Executor::run_tick(const Run& run, std::uint64_t tick) {
 inline void Executor::run_step(const Run& run, const plan::Step& step, std::uint64_t tick) {
   const plan::Extent extent = run.pipeline.extent(step, 0, tick);
   if (extent.bytes == 0) return;
-  const std::size_t grain = run.pipeline.grain_bytes;
+  const std::size_t grain = run.pipeline.wire_grain_bytes;
   const auto in_block = [&](const plan::Operand& operand) {
     return operand.where * run.call.block_bytes + extent.offset;
   };
@@ -147,8 +152,8 @@ inline void Executor::run_step(const Run& run, const plan::Step& step, std::uint
     }
   }
   // A piece of the input that starts a message may go without being copied, unless the output will overwrite it.
-  const bool lendable =
-      sources.size() == 1 && sources[0].peer == plan::Operand::local && !run.call.in_place && !run.call.factor.applies;
+  const bool lendable = sources.size() == 1 && sources[0].peer == plan::Operand::local && !run.call.in_place &&
+                        !run.call.factor.applies && !run.call.request.is_compressed();
   std::size_t count = 0;
   for (const plan::Operand& destination : destinations) {
     if (destination.peer == plan::Operand::local) {
@@ -161,10 +166,11 @@ inline void Executor::run_step(const Run& run, const plan::Step& step, std::uint
     }
     destinations_[count++] = reinterpret_cast<std::byte*>(peer.out + destination.where * grain);
   }
+  if (run.call.request.is_compressed()) return run_compressed_step(run, step, extent.bytes);
   const Job job{{sources_.data(), sources.size()},
                 {destinations_.data(), count},
                 extent.bytes,
-                run.streaming && destinations.back().peer == plan::Operand::local};
+                run.streaming && destinations.back().peer == plan::Operand::local ? 1U : 0U};
   if (sources.size() == 1) {
     copy(job);
   } else {
@@ -172,5 +178,25 @@ inline void Executor::run_step(const Run& run, const plan::Step& step, std::uint
   }
 }
 // NOLINTEND(performance-no-int-to-ptr)
+
+/// The step's operands have been found.
+void Executor::run_compressed_step(const Run& run, const plan::Step& step, std::size_t bytes) {
+  const plan::Request request = run.call.request;
+  const auto sources = run.schedule.sources(step);
+  const bool has_output = run.schedule.destinations(step).back().peer == plan::Operand::local;
+  const std::size_t blocks =
+      std::size_t{step.grains} * run.pipeline.grain_bytes / request.element_bytes / numeric::mx_block;
+  run_compressed({{sources_.data(), sources.size()},
+                  static_cast<std::size_t>(std::ranges::find(sources, plan::Operand::local, &plan::Operand::peer) -
+                                           sources.begin()),
+                  {destinations_.data(), step.destinations - (has_output ? 1U : 0U)},
+                  has_output ? destinations_[step.destinations - 1] : nullptr,
+                  bytes / request.element_bytes,
+                  blocks * numeric::mx_code_bytes(request.compression),
+                  run.call.type,
+                  run.call.op,
+                  request.compression},
+                 ranks_);
+}
 
 }  // namespace weft::host

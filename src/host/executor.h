@@ -4,6 +4,8 @@
 
 #include "host/simd.h"
 #include "host/single_copy.h"
+#include "host/transfers.h"
+#include "host/zero_copy.h"
 #include "plan/call.h"
 #include "plan/schedule.h"
 #include "transport/links.h"
@@ -18,10 +20,9 @@ class Executor {
   /// Returns when this rank's output is complete. `pipeline` has one lane.
   void run(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call);
 
-  /// Returns when all have been received or have left the buffers.
-  void run(std::span<const plan::PeerTransfer> transfers);
+  [[nodiscard]] Transfers& transfers() { return transfers_; }
 
-  /// The bytes sent to each rank so far.
+  /// The bytes sent to each rank so far. Work on each other's buffers sends none.
   [[nodiscard]] const std::vector<std::uint64_t>& bytes_sent() const { return bytes_sent_; }
 
  private:
@@ -42,9 +43,11 @@ class Executor {
   const std::byte* multiplied(const plan::Call& call, const std::byte* input, std::size_t bytes);
   void run_tick(const Run& run, std::uint64_t tick);
   void run_step(const Run& run, const plan::Step& step, std::uint64_t tick);
+  void run_compressed_step(const Run& run, const plan::Step& step, std::size_t bytes);
 
   transport::Links& links_;
   SingleCopy single_copy_;
+  ZeroCopy zero_copy_;
   std::uint32_t ranks_;
   std::array<std::array<Reducer, static_cast<int>(ReduceOp::average) + 1>,
              static_cast<int>(DataType::float8_e5m2_fnuz) + 1>
@@ -56,6 +59,7 @@ class Executor {
   std::vector<std::byte> factors_;
   std::vector<std::byte> products_;
   std::vector<std::uint64_t> bytes_sent_;
+  Transfers transfers_;
 };
 
 }  // namespace weft::host

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "numeric/reduction.h"
 
@@ -57,7 +58,7 @@ HWY_INLINE V combine(V a, V b) {
 
 /// Reduces whole vectors from `at` on, and returns where it stopped. `fixed_sources` is 0 for any number.
 template <typename Format, ReduceOp op, std::size_t fixed_sources>
-std::size_t reduce_vectors(const Job& job, std::uint32_t ranks, std::size_t at, bool stream) {
+std::size_t reduce_vectors(const Job& job, std::uint32_t ranks, std::size_t at, std::size_t streamed) {
   using Lanes = VectorFormat<Format>;
   using Wide = typename Format::Wide;
   const hn::ScalableTag<Wide> d;
@@ -68,6 +69,7 @@ std::size_t reduce_vectors(const Job& job, std::uint32_t ranks, std::size_t at, 
   const Job::Source* all = job.sources.data();
   const auto others = job.destinations.first(job.destinations.size() - 1);
   std::byte* last = job.destinations.back();
+  const bool stream_others = streamed > others.size();
   std::uint32_t terms = 0;
   for (const Job::Source& source : job.sources) terms += source.terms;
 
@@ -82,8 +84,8 @@ std::size_t reduce_vectors(const Job& job, std::uint32_t ranks, std::size_t at, 
       }
       packed = Lanes::pack(packed, sum, part);
     }
-    for (std::byte* destination : others) Lanes::store(packed, destination + at, false);
-    Lanes::store(packed, last + at, stream);
+    for (std::byte* destination : others) Lanes::store(packed, destination + at, stream_others);
+    Lanes::store(packed, last + at, streamed > 0);
   }
   return at;
 }
@@ -95,11 +97,14 @@ void reduce(const Job& job, std::uint32_t ranks) {
                 (op != ReduceOp::product && op != ReduceOp::average)) {
     if (job.bytes >= VectorFormat<Format>::bytes()) {
       const std::size_t head = bytes_to_line(job.destinations.back());
-      const bool stream = job.stream_last && head % sizeof(typename Format::Bits) == 0 && head < job.bytes;
+      const bool stream = job.streamed > 0 && head % sizeof(typename Format::Bits) == 0 && head < job.bytes;
       if (stream) reduce_one_by_one<Format>(job, op, ranks, 0, done = head);
+      const bool all_alike =
+          stream && std::ranges::all_of(job.destinations, [&](std::byte* to) { return bytes_to_line(to) == head; });
+      const std::size_t streamed = all_alike ? job.streamed : stream ? 1 : 0;
       constexpr std::size_t commonest = op == ReduceOp::sum ? 2 : 0;
-      done = job.sources.size() == commonest ? reduce_vectors<Format, op, commonest>(job, ranks, done, stream)
-                                             : reduce_vectors<Format, op, 0>(job, ranks, done, stream);
+      done = job.sources.size() == commonest ? reduce_vectors<Format, op, commonest>(job, ranks, done, streamed)
+                                             : reduce_vectors<Format, op, 0>(job, ranks, done, streamed);
       if (stream) hwy::FlushStream();
     }
   }
@@ -135,7 +140,7 @@ void copy_vectors(const Job& job) {
     }
     std::size_t at = bytes_to_line(to);
     if (at > 0) std::memcpy(to, from, at);
-    if (job.stream_last && &destination == &job.destinations.back()) {
+    if (std::cmp_less(&job.destinations.back() - &destination, job.streamed)) {
 #pragma GCC unroll 4
       for (; at + step <= bytes; at += step) store_vector(d, load_vector(d, from + at), to + at, true);
       hwy::FlushStream();

@@ -18,8 +18,8 @@ struct Job {
   std::span<const Source> sources;
   std::span<std::byte* const> destinations;
   std::size_t bytes;
-  /// Writes the last destination past the caches, for results too large to stay in them.
-  bool stream_last;
+  /// How many of the last destinations to write past the caches, for results too large to stay in them.
+  std::size_t streamed;
 };
 
 /// Copies the only source to every destination.

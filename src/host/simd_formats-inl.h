@@ -89,29 +89,29 @@ struct VectorFormat<numeric::BFloat16> : WholeVector<std::int32_t> {
   }
 };
 
-template <typename Storage, int mantissa, int bias, numeric::Specials kind>
-struct VectorFormat<numeric::SmallFloat<Storage, mantissa, bias, kind>> : WholeVector<std::int32_t> {
-  using F = numeric::SmallFloat<Storage, mantissa, bias, kind>;
-  static constexpr int parts = 4 / sizeof(Storage);
-  static constexpr int width = 8 * sizeof(Storage);
-  static constexpr bool ieee = kind == numeric::Specials::ieee;
-  static constexpr bool fnuz = kind == numeric::Specials::fnuz;
+/// A SmallFloat's codes, one in each word.
+template <typename F>
+struct Codes {
+  static constexpr bool ieee = F::specials == numeric::Specials::ieee;
+  static constexpr bool fnuz = F::specials == numeric::Specials::fnuz;
 
-  static HWY_INLINE Floats unpack(const std::byte* at, int part) {
-    const Words bits = hn::And(hn::ShiftRightSame(load_vector(D{}, at), part * width), words(2 * F::sign - 1));
+  /// With `numbers`, no code or value is a NaN or an infinity.
+  template <bool numbers = false>
+  static HWY_INLINE Floats decode(Words bits) {
     const Words magnitude = hn::And(bits, words(F::sign - 1));
     const Floats subnormal = hn::Mul(hn::ConvertTo(hn::ScalableTag<float>{}, magnitude), floats(F::subnormal_step));
     Words wide = hn::IfThenElse(hn::Lt(magnitude, words(F::least_normal)), as_words(subnormal),
                                 hn::Add(hn::ShiftLeft<F::dropped>(magnitude), words(F::rebias)));
     if constexpr (ieee) {
       wide = hn::Or(wide, hn::IfThenElseZero(hn::Gt(magnitude, words(F::largest)), words(numeric::float_infinity)));
-    } else {
+    } else if constexpr (!numbers) {
       wide = hn::IfThenElse(hn::Eq(fnuz ? bits : magnitude, words(F::nan)), words(numeric::float_nan), wide);
     }
     return as_floats(hn::Or(wide, hn::ShiftLeft<31 - F::sign_shift>(hn::And(bits, words(F::sign)))));
   }
 
-  static HWY_INLINE Words pack(Words packed, Floats values, int part) {
+  template <bool numbers = false>
+  static HWY_INLINE Words encode(Floats values) {
     const Words wide = hn::And(as_words(values), words(0x7fff'ffff));
     const Floats magic = floats(F::subnormal_magic);
     const Words subnormal = hn::Sub(as_words(hn::Add(as_floats(wide), magic)), as_words(magic));
@@ -125,9 +125,22 @@ struct VectorFormat<numeric::SmallFloat<Storage, mantissa, bias, kind>> : WholeV
     }
     Words negative = hn::And(hn::ShiftRight<31 - F::sign_shift>(as_words(values)), words(F::sign));
     if constexpr (fnuz) negative = hn::IfThenZeroElse(hn::Eq(bits, words(0)), negative);
-    bits = hn::IfThenElse(hn::Gt(wide, words(numeric::float_infinity - (ieee ? 0 : 1))), words(F::nan),
+    if constexpr (numbers) return hn::Or(bits, negative);
+    return hn::IfThenElse(hn::Gt(wide, words(numeric::float_infinity - (ieee ? 0 : 1))), words(F::nan),
                           hn::Or(bits, negative));
-    return hn::Or(packed, hn::ShiftLeftSame(bits, part * width));
+  }
+};
+
+template <typename Storage, int mantissa, int bias, numeric::Specials kind>
+struct VectorFormat<numeric::SmallFloat<Storage, mantissa, bias, kind>> : WholeVector<std::int32_t> {
+  using F = numeric::SmallFloat<Storage, mantissa, bias, kind>;
+  static constexpr int parts = 4 / sizeof(Storage);
+
+  static HWY_INLINE Floats unpack(const std::byte* at, int part) {
+    return Codes<F>::decode(hn::And(hn::ShiftRightSame(load_vector(D{}, at), part * F::width), words(2 * F::sign - 1)));
+  }
+  static HWY_INLINE Words pack(Words packed, Floats values, int part) {
+    return hn::Or(packed, hn::ShiftLeftSame(Codes<F>::encode(values), part * F::width));
   }
 };
 

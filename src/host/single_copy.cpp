@@ -1,7 +1,6 @@
 #include "host/single_copy.h"
 
 #include <bit>
-#include <cstring>
 
 #include "host/simd.h"
 
@@ -27,20 +26,6 @@ SingleCopy::Contest& SingleCopy::contest_for(const plan::Call& call) {
   return contests_[call.request.collective == plan::Collective::all_gather ? 1 : 0][std::bit_width(call.block_bytes)];
 }
 
-void SingleCopy::tell(plan::Rank rank, Offer offer, std::uint32_t signature) {
-  transport::Channel& channel = links_.channel(rank);
-  std::memcpy(links_.claim(rank, channel, sizeof offer), &offer, sizeof offer);
-  channel.post(sizeof offer, signature);
-}
-
-SingleCopy::Offer SingleCopy::hear(plan::Rank rank, std::uint32_t signature) {
-  transport::Channel& channel = links_.channel(rank);
-  Offer offer{};
-  std::memcpy(&offer, links_.receive(rank, channel, sizeof offer, signature), sizeof offer);
-  channel.release();
-  return offer;
-}
-
 // Every rank hears from every other, so all come to the same conclusion.
 SingleCopy::Way SingleCopy::agree(const plan::Schedule& schedule, const plan::Call& call, Contest& contest) {
   // In place, AllGather writes only the blocks that nobody reads.
@@ -49,12 +34,12 @@ SingleCopy::Way SingleCopy::agree(const plan::Schedule& schedule, const plan::Ca
   for (const plan::Step& step : steps_of(schedule, 0)) {
     const Offer offer{overwrites ? 0 : reinterpret_cast<std::uintptr_t>(input_of(schedule, step, call)), in_favour};
     for (const plan::Operand& to : schedule.destinations(step)) {
-      if (to.peer != plan::Operand::local) tell(schedule.peers[to.peer], offer, call.signature());
+      if (to.peer != plan::Operand::local) links_.tell(schedule.peers[to.peer], offer, call.signature);
     }
   }
   std::size_t votes = in_favour ? 1 : 0;
   for (const plan::Rank peer : schedule.peers) {
-    offers_[peer] = hear(peer, call.signature());
+    offers_[peer] = links_.hear<Offer>(peer, call.signature);
     overwrites = overwrites || offers_[peer].block == 0;
     votes += offers_[peer].in_favour ? 1 : 0;
   }
@@ -72,21 +57,17 @@ void SingleCopy::read_blocks(const plan::Schedule& schedule, const plan::Call& c
     const plan::Step& step = reads[(i + schedule.rank) % reads.size()];
     const plan::Rank peer = schedule.peers[schedule.sources(step)[0].peer];
     links_.read_memory_of(peer, offers_[peer].block, output_of(schedule, step, call), call.block_bytes);
-    tell(peer, {}, call.signature());
+    links_.check_still_there(peer);
+    links_.tell(peer, std::byte{}, call.signature);
   }
   for (const plan::Step& step : steps_of(schedule, 0)) {
     if (schedule.destinations(step).back().peer != plan::Operand::local) continue;
     const Job::Source source{input_of(schedule, step, call), 1};
     std::byte* const destination = output_of(schedule, step, call);
-    copy({{&source, 1}, {&destination, 1}, call.block_bytes, streaming});
+    copy({{&source, 1}, {&destination, 1}, call.block_bytes, streaming ? 1U : 0U});
   }
-  // The input is the caller's again once everyone has read it. The answer to that proves to each reader that this rank
-  // had not given up on the call, and so had not changed its input, in the meantime.
-  for (const plan::Rank peer : schedule.peers) {
-    hear(peer, call.signature());
-    tell(peer, {}, call.signature());
-  }
-  for (const plan::Rank peer : schedule.peers) hear(peer, call.signature());
+  // The input is the caller's again once everyone has read it.
+  for (const plan::Rank peer : schedule.peers) links_.hear<std::byte>(peer, call.signature);
 }
 
 }  // namespace weft::host

@@ -24,8 +24,8 @@ class SingleCopy {
 
   /// Whether `run` should get the call. The same on all ranks.
   [[nodiscard]] bool applies(const plan::Schedule& schedule, const plan::Call& call) {
-    return call.block_bytes >= least_block_bytes && policy_ != Policy::never && schedule.direct_exchange &&
-           !contest_for(call).lost;
+    return call.block_bytes >= least_block_bytes && policy_ != Policy::never && schedule.direct &&
+           !plan::reduces(call.request.collective) && !call.request.is_compressed() && !contest_for(call).lost;
   }
 
   /// Runs the call, by itself or by calling `through_windows`. Returns whether it did so by itself.
@@ -68,8 +68,6 @@ class SingleCopy {
   Contest& contest_for(const plan::Call& call);
   Way agree(const plan::Schedule& schedule, const plan::Call& call, Contest& contest);
   void read_blocks(const plan::Schedule& schedule, const plan::Call& call, bool streaming);
-  void tell(plan::Rank rank, Offer offer, std::uint32_t signature);
-  Offer hear(plan::Rank rank, std::uint32_t signature);
 
   transport::Links& links_;
   Policy policy_;

@@ -1,38 +1,38 @@
 #include "host/transfers.h"
 
 #include <algorithm>
-#include <vector>
 
 #include "host/simd.h"
 
 namespace weft::host {
 namespace {
 
-struct Progress {
-  const plan::PeerTransfer* transfer;
-  transport::Channel* channel;
-  std::uint64_t done;
-};
-
 void copy_bytes(const std::byte* from, std::byte* to, std::size_t bytes) {
   const Job::Source source{from, 1};
-  copy({{&source, 1}, {&to, 1}, bytes, false});
+  copy({{&source, 1}, {&to, 1}, bytes, 0});
 }
 
-/// Moves one slot's worth, if the channel is ready for it.
-bool advance(transport::Links& links, Progress& progress) {
-  const plan::PeerTransfer& transfer = *progress.transfer;
-  const std::size_t bytes = std::min<std::uint64_t>(transfer.bytes - progress.done, links.slot_bytes(transfer.peer));
+constexpr auto queue_of = [](const auto& progress) {
+  return std::pair{progress.transfer.peer, progress.transfer.sends};
+};
+
+}  // namespace
+
+bool Transfers::move_one_slot(Progress& progress) {
+  const plan::PeerTransfer& transfer = progress.transfer;
+  if (progress.channel == nullptr) progress.channel = &links_.channel(transfer.peer, transport::Queue::transfers);
+  const std::size_t bytes = std::min<std::uint64_t>(transfer.bytes - progress.done, links_.slot_bytes(transfer.peer));
   std::byte* own = transfer.data + progress.done;
   if (transfer.sends) {
     std::byte* slot = progress.channel->try_claim(bytes);
     if (slot == nullptr) return false;
     if (!progress.channel->lend(own, bytes)) copy_bytes(own, slot, bytes);
-    progress.channel->post(bytes, transfer.signature());
+    progress.channel->post(bytes, transfer.signature);
+    bytes_sent_[transfer.peer] += bytes;
   } else {
     const transport::Channel::Message message = progress.channel->try_receive(bytes);
     if (message.data == nullptr) return false;
-    links.check_signature(transfer.peer, message, transfer.signature());
+    links_.check_signature(transfer.peer, message, transfer.signature);
     copy_bytes(message.data, own, bytes);
     progress.channel->release();
   }
@@ -40,37 +40,37 @@ bool advance(transport::Links& links, Progress& progress) {
   return true;
 }
 
-}  // namespace
-
-void run_transfers(transport::Links& links, std::span<const plan::PeerTransfer> transfers,
-                   std::span<std::uint64_t> bytes_sent) {
-  thread_local std::vector<Progress> pending;  // keeps its room from call to call
-  pending.clear();
+void Transfers::add(std::span<const plan::PeerTransfer> transfers, std::size_t& unfinished) {
+  unfinished = transfers.size();
   for (const plan::PeerTransfer& transfer : transfers) {
-    pending.push_back({&transfer, &links.channel(transfer.peer, transport::Queue::transfers), 0});
+    const Progress added{transfer, nullptr, 0, &unfinished};
+    pending_.insert(std::ranges::upper_bound(pending_, queue_of(added), {}, queue_of), added);
   }
-  const auto queue_of = [](const Progress& progress) {
-    return std::pair{progress.transfer->peer, progress.transfer->sends};
-  };
-  std::ranges::sort(pending, {},
-                    [&](const Progress& progress) { return std::pair{queue_of(progress), progress.transfer}; });
+}
 
-  const auto advance_all = [&] {
-    bool moved = false;
-    for (auto at = pending.begin(); at != pending.end(); ++at) {
-      if (at == pending.begin() || queue_of(*at) != queue_of(at[-1])) moved = advance(links, *at) || moved;
+void Transfers::advance(const std::atomic<bool>* interrupt) try {
+  links_.wait(pending_.front().transfer.peer, [&] {
+    bool moved = interrupt != nullptr && *interrupt;
+    for (auto at = pending_.begin(); at != pending_.end(); ++at) {
+      if (at == pending_.begin() || queue_of(*at) != queue_of(at[-1])) moved = move_one_slot(*at) || moved;
     }
     return moved;
-  };
-  while (!pending.empty()) {
-    links.wait(pending.front().transfer->peer, advance_all);
-    std::erase_if(pending, [](const Progress& progress) { return progress.done == progress.transfer->bytes; });
-  }
-  for (const plan::PeerTransfer& transfer : transfers) {
-    if (!transfer.sends) continue;
-    links.flush(transfer.peer);
-    bytes_sent[transfer.peer] += transfer.bytes;
-  }
+  });
+  std::erase_if(pending_, [&](const Progress& progress) {
+    if (progress.done < progress.transfer.bytes) return false;
+    if (progress.transfer.sends) links_.flush(progress.transfer.peer);
+    --*progress.unfinished;
+    return true;
+  });
+} catch (...) {
+  pending_.clear();
+  throw;
+}
+
+void Transfers::run(std::span<const plan::PeerTransfer> transfers) {
+  std::size_t unfinished = 0;
+  add(transfers, unfinished);
+  while (unfinished > 0) advance();
 }
 
 }  // namespace weft::host

@@ -48,17 +48,19 @@ enum class Specials : std::uint8_t {
   ieee,      ///< the top exponent holds infinity and NaNs
   nan_only,  ///< all ones is NaN
   fnuz,      ///< negative zero is NaN
+  none,      ///< every code is a number, and only numbers may be encoded
 };
 
 /// A float with fewer exponent bits than fp32. Rounds to nearest even. Finite values that are too large become infinite
 /// in 16 bits, and saturate in 8; an infinity that the format lacks becomes NaN.
-template <typename Storage, int mantissa, int exponent_bias, Specials kind>
+template <typename Storage, int mantissa, int exponent_bias, Specials kind, int bit_count = 8 * sizeof(Storage)>
 struct SmallFloat {
   using Bits = Storage;
   using Wide = float;
 
   static constexpr Specials specials = kind;
-  static constexpr int sign_shift = 8 * sizeof(Bits) - 1;
+  static constexpr int width = bit_count;
+  static constexpr int sign_shift = width - 1;
   static constexpr int dropped = 23 - mantissa;
   static constexpr std::uint32_t sign = 1U << sign_shift;
   static constexpr std::uint32_t least_normal = 1U << mantissa;
@@ -66,9 +68,9 @@ struct SmallFloat {
   static constexpr std::uint32_t nan = kind == Specials::ieee   ? top_exponent | least_normal >> 1
                                        : kind == Specials::fnuz ? sign
                                                                 : sign - 1;
-  static constexpr std::uint32_t largest = kind == Specials::ieee   ? top_exponent - 1
-                                           : kind == Specials::fnuz ? sign - 1
-                                                                    : sign - 2;
+  static constexpr std::uint32_t largest = kind == Specials::ieee       ? top_exponent - 1
+                                           : kind == Specials::nan_only ? sign - 2
+                                                                        : sign - 1;
   static constexpr std::uint32_t overflow = sizeof(Bits) == 2 ? top_exponent : largest;
   static constexpr std::uint32_t rebias = static_cast<std::uint32_t>(127 - exponent_bias) << 23;
   static constexpr float subnormal_step = power_of_two(1 - exponent_bias - mantissa);
@@ -80,7 +82,7 @@ struct SmallFloat {
     std::uint32_t wide = magnitude < least_normal ? bits_of(static_cast<float>(magnitude) * subnormal_step)
                                                   : (magnitude << dropped) + rebias;
     if (kind == Specials::ieee && magnitude >= top_exponent) wide |= float_infinity;
-    if (kind != Specials::ieee && (kind == Specials::fnuz ? bits : magnitude) == nan) wide = float_nan;
+    if (kind == Specials::fnuz ? bits == nan : kind == Specials::nan_only && magnitude == nan) wide = float_nan;
     return float_of(wide | (bits & sign) << (31 - sign_shift));
   }
 
@@ -103,6 +105,8 @@ using Float8E4M3 = SmallFloat<std::uint8_t, 3, 7, Specials::nan_only>;
 using Float8E5M2 = SmallFloat<std::uint8_t, 2, 15, Specials::ieee>;
 using Float8E4M3Fnuz = SmallFloat<std::uint8_t, 3, 8, Specials::fnuz>;
 using Float8E5M2Fnuz = SmallFloat<std::uint8_t, 2, 16, Specials::fnuz>;
+using Float6E2M3 = SmallFloat<std::uint8_t, 3, 1, Specials::none, 6>;
+using Float4E2M1 = SmallFloat<std::uint8_t, 1, 1, Specials::none, 4>;
 
 /// Calls `visit` with a value of the format of `type`.
 template <typename Visit>

@@ -1,1 +1,1 @@
-weft_layer(os SOURCES memory_map.cpp shared_library.cpp USES diag LINKS ${CMAKE_DL_LIBS})
+weft_layer(os SOURCES at_exit.cpp cpu_quota.cpp descriptor.cpp memory_map.cpp shared_library.cpp USES diag LINKS ${CMAKE_DL_LIBS} Threads::Threads)

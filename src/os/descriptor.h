@@ -16,12 +16,14 @@ class Descriptor {
     std::swap(fd_, other.fd_);
     return *this;
   }
-  ~Descriptor() {
-    if (fd_ >= 0) ::close(fd_);
-  }
+  ~Descriptor();
 
   [[nodiscard]] int get() const { return fd_; }
   explicit operator bool() const { return fd_ >= 0; }
+
+  /// A forked child lets go of the file at once. A data loader's workers would otherwise keep a dead rank's sockets
+  /// open.
+  void keep_from_children() const;
 
  private:
   int fd_ = -1;

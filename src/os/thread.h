@@ -3,13 +3,16 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <system_error>
 #include <thread>
+
+#include "diag/fail.h"
 
 namespace weft::os {
 
 /// A named thread that takes no asynchronous signals, since those are for the application's threads.
 template <typename Body>
-std::thread start_thread(const char* name, Body body) {
+std::thread start_thread(const char* name, Body body) try {
   return std::thread{[name, body = std::move(body)]() mutable {
     sigset_t signals;
     sigfillset(&signals);
@@ -18,6 +21,10 @@ std::thread start_thread(const char* name, Body body) {
     pthread_setname_np(pthread_self(), name);
     body();
   }};
+} catch (const std::system_error& error) {
+  fail(ErrorCode::system,
+       "cannot start a thread: {}. Raise the limit on memory or processes (ulimit -v and -u, or the container's).",
+       error.what());
 }
 
 }  // namespace weft::os

@@ -1,6 +1,7 @@
 #include "plan/builder.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <tuple>
 
@@ -41,12 +42,7 @@ void ScheduleBuilder::broadcast(const Place& place, Slice slice, int output_bloc
 
 void ScheduleBuilder::all_reduce(const Place& place, Slice slice) {
   reduce(place, slice, 0);
-  if (place.parent < 0) {
-    drafts_.back().destinations = scattered(place, 0);
-  } else {
-    broadcast(place, slice, 0);
-    drafts_.back().stage += place.height;
-  }
+  spread(place, slice, place.height);
 }
 
 void ScheduleBuilder::send(std::span<const Rank> path, Slice slice, int input_block, int output_block) {
@@ -69,6 +65,40 @@ void ScheduleBuilder::exchange_and_reduce(int ranks) {
   const Slice all{0, grains_};
   if (!peers.empty()) drafts_.push_back({0, 0, all, {{own_buffer, 0, 1}}, peers});
   drafts_.push_back({peers.empty() ? 0 : 1, 0, all, gathered(everyone, 0), {output}});
+}
+
+// Flows are numbered by owner and then by origin, which is the order in which `combine` takes a message's pieces.
+void ScheduleBuilder::contribute(std::span<const Rank> path, Slice slice, int input_block, int arrival) {
+  if (path.back() == rank_ || std::ranges::count(path, rank_) == 0) return;
+  send(path, slice, input_block, 0);
+  drafts_.back().stage += arrival + 1 - static_cast<int>(path.size());
+  drafts_.back().flow = std::rotl(drafts_.back().flow, 32);
+}
+
+void ScheduleBuilder::combine(std::span<const Rank> bearers, Slice slice, int input_block, int arrival) {
+  std::vector<End> sources;
+  for (const Rank bearer : bearers) {
+    sources.push_back(bearer == rank_ ? End{own_buffer, input_block, 1} : End{bearer, 0, 1});
+  }
+  drafts_.push_back({arrival, static_cast<std::uint64_t>(rank_) << 32, slice, sources, {{own_buffer, 0, 0}}});
+}
+
+void ScheduleBuilder::spread(const Place& place, Slice slice, int arrival) {
+  if (place.parent < 0) {
+    drafts_.back().destinations = scattered(place, 0);
+  } else {
+    broadcast(place, slice, 0);
+    drafts_.back().stage += arrival;
+  }
+}
+
+void ScheduleBuilder::hand_over(std::span<const Rank> path, Slice slice, int arrival) {
+  if (path.front() == rank_) {
+    if (path.size() > 1) drafts_.back().destinations = {{path[1], 0, 0}};
+  } else if (std::ranges::count(path, rank_) > 0) {
+    send(path, slice, 0, 0);
+    drafts_.back().stage += arrival;
+  }
 }
 
 Schedule ScheduleBuilder::finish() && {

@@ -42,6 +42,15 @@ class ScheduleBuilder {
   /// Hands the input to all `ranks`, and combines what they hand over.
   void exchange_and_reduce(int ranks);
 
+  /// Moves a slice of the first rank's input block along `path`, so that the last rank can take it in stage `arrival`.
+  void contribute(std::span<const Rank> path, Slice slice, int input_block, int arrival);
+  /// Combines all ranks' contributions into the output. Rank r's comes from `bearers[r]`.
+  void combine(std::span<const Rank> bearers, Slice slice, int input_block, int arrival);
+  /// These two take what was combined in stage `arrival` down a tree or along a path. The rank that combines calls them
+  /// straight after it has.
+  void spread(const Place& place, Slice slice, int arrival);
+  void hand_over(std::span<const Rank> path, Slice slice, int arrival);
+
   Schedule finish() &&;
 
  private:

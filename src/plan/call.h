@@ -8,10 +8,9 @@
 
 namespace weft::plan {
 
-/// Equal on ranks that agree about a call. Every message carries it.
-constexpr std::uint32_t signature_of(std::uint64_t bytes, std::uint64_t kind) {
-  return static_cast<std::uint32_t>((bytes * 0x9e37'79b9'7f4a'7c15 ^ kind) * 0xbf58'476d'1ce4'e5b9 >> 32);
-}
+/// Where all ranks of a host find one of this rank's buffers: for each other rank in order, what to add to an address
+/// in it. The executor's kernels or its thread read this table. Null for a buffer that is not shared.
+using Displacements = const std::uint64_t*;
 
 /// One rank's call of a collective, checked and ready for an executor.
 struct Call {
@@ -19,17 +18,23 @@ struct Call {
   const std::byte* input;
   std::byte* output;
   std::uint64_t block_bytes;  ///< more than 0
-  DataType type;              ///< uint8 for collectives that only copy
+  DataType type;              ///< for collectives that only copy, it matters only if they are compressed
   ReduceOp op;
   bool in_place;
 
   Factor factor{};
   void* stream = nullptr;
+  /// Equal on ranks that agree about this call and all before it. Every message carries it.
+  std::uint32_t signature = 0;
 
-  [[nodiscard]] std::uint32_t signature() const {
-    return signature_of(block_bytes, static_cast<std::uint64_t>(request.root) << 24 |
-                                         static_cast<std::uint64_t>(request.collective) << 16 |
-                                         static_cast<std::uint64_t>(type) << 8 | static_cast<std::uint64_t>(op));
+  Displacements shared_input = nullptr;
+  Displacements shared_output = nullptr;
+
+  /// Whether this rank can do its part of a zero-copy schedule.
+  [[nodiscard]] bool can_share() const {
+    const bool peers_write = request.collective == Collective::all_reduce;
+    return shared_input != nullptr && (shared_output != nullptr || !peers_write) && !factor.applies &&
+           !request.is_compressed() && !(in_place && request.collective == Collective::all_to_all);
   }
 };
 
@@ -40,8 +45,13 @@ struct PeerTransfer {
   std::byte* data;  ///< only read, for a send
   std::uint64_t bytes;
   void* stream;
+  std::uint32_t signature = 0;  ///< equal at both ends if they agree
+};
 
-  [[nodiscard]] std::uint32_t signature() const { return signature_of(bytes, UINT64_MAX); }
+/// A rank's send to itself, with its receive.
+struct OwnTransfer {
+  PeerTransfer send;
+  PeerTransfer receive;
 };
 
 }  // namespace weft::plan

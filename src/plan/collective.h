@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "weft/types.h"
+
 namespace weft::plan {
 
 using Rank = int;
@@ -31,10 +33,21 @@ Collective parse_collective(std::string_view name);
 /// What to plan. Buffers are made of equal blocks, and a plan does not depend on their size.
 struct Request {
   Collective collective = Collective::all_reduce;
-  Rank root = 0;  ///< 0 for collectives without one
+  Rank root = 0;         ///< 0 for collectives without one
+  bool ordered = false;  ///< one step must combine all ranks' inputs, in rank order
+  Compression compression = Compression::none;
+  std::uint8_t element_bytes = 0;  ///< of what is compressed
 
   auto operator<=>(const Request&) const = default;
+  [[nodiscard]] constexpr bool is_compressed() const { return compression != Compression::none; }
 };
+
+inline constexpr std::array<std::string_view, 4> compression_names{"none", "mxfp8", "mxfp6", "mxfp4"};
+
+constexpr bool reduces(Collective collective) {
+  return collective == Collective::all_reduce || collective == Collective::reduce_scatter ||
+         collective == Collective::reduce;
+}
 
 constexpr bool has_root(Collective collective) { return collective >= Collective::broadcast; }
 

@@ -20,6 +20,7 @@ Engine Engine::cpu(int peers, int remote_peers) {
   return {
       .lanes = 1,
       .transfer_lanes = 1,
+      .packet_lanes = 0,
       .slots = slots,
       .slot_bytes = slot_bytes_within(window_budget, std::uint64_t{slots} * peers, 16 << 10, 64 << 10),
       .network_slot_bytes = slot_bytes_within(window_budget, std::uint64_t{slots} * remote_peers, 64 << 10, 256 << 10),
@@ -31,14 +32,25 @@ Engine Engine::cpu(int peers, int remote_peers) {
       .step_us = 0.01};
 }
 
-Engine Engine::gpu(int compute_units, int peers) {
+Engine Engine::for_packets() const {
+  Engine packets = *this;
+  packets.lanes = packet_lanes;
+  packets.slot_bytes = packet_slot_bytes() / 2;
+  packets.lane_gb_per_s /= 4;  // a thread has eight bytes of each source in flight, not 64
+  packets.tick_us /= 4;        // no fence, and no wait for stores
+  return packets;
+}
+
+Engine Engine::gpu(int compute_units, int peers, int most_lanes) {
   constexpr std::uint64_t window_budget = 128 << 20;
   constexpr std::uint32_t slots = 2;
   if (compute_units == 0) compute_units = 104;
   // Less than half of the GPU, and a power of two, so that round-robin placement loads all XCDs alike.
-  const std::uint32_t lanes = std::bit_floor(static_cast<std::uint32_t>(std::clamp((compute_units - 1) / 2, 1, 64)));
+  const std::uint32_t lanes =
+      std::bit_floor(static_cast<std::uint32_t>(std::clamp((compute_units - 1) / 2, 1, std::min(most_lanes, 64))));
   return {.lanes = lanes,
           .transfer_lanes = std::max(lanes / 4, std::min(lanes, 2U)),
+          .packet_lanes = std::min(lanes, 16U),
           .slots = slots,
           .slot_bytes = slot_bytes_within(window_budget, std::uint64_t{lanes} * slots * peers, 1 << 10, 256 << 10),
           .network_slot_bytes = 64 << 10,

@@ -9,6 +9,7 @@ namespace weft::plan {
 struct Engine {
   std::uint32_t lanes;               ///< independent pipelines: workgroups on a GPU
   std::uint32_t transfer_lanes;      ///< further ones, for sends and receives
+  std::uint32_t packet_lanes;        ///< and for small calls within a host, by the packet protocol
   std::uint32_t slots;               ///< messages in flight for each lane and peer
   std::uint32_t slot_bytes;          ///< the longest message within a host
   std::uint32_t network_slot_bytes;  ///< and between hosts
@@ -19,13 +20,19 @@ struct Engine {
   double message_us;                 ///< for each message sent or received
   double step_us;                    ///< to decode a step
 
-  [[nodiscard]] std::uint32_t all_lanes() const { return lanes + transfer_lanes; }
+  /// The lanes that speak the bulk protocol.
+  [[nodiscard]] std::uint32_t bulk_lanes() const { return lanes + transfer_lanes; }
+  [[nodiscard]] std::uint32_t all_lanes() const { return bulk_lanes() + packet_lanes; }
+  /// With the flags.
+  [[nodiscard]] std::uint32_t packet_slot_bytes() const { return slot_bytes / 8; }
+  /// The packet lanes as an engine of their own, whose slots count only data.
+  [[nodiscard]] Engine for_packets() const;
 
   /// One CPU thread, for a rank with up to `peers` others on its host and `remote_peers` elsewhere.
   static Engine cpu(int peers, int remote_peers);
   /// A GPU of that size, with windows for `peers` others; 0 units means a size that is not known. The rates are
   /// assumptions; no AMD GPU has confirmed them.
-  static Engine gpu(int compute_units, int peers);
+  static Engine gpu(int compute_units, int peers, int most_lanes = 64);
 };
 
 }  // namespace weft::plan

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "diag/fail.h"
+#include "numeric/mx.h"
 
 namespace weft::plan {
 namespace {
@@ -33,9 +34,28 @@ std::uint32_t allowance_for_unsampled(const RankGraph& graph) {
   return 2 * ratio * ratio;
 }
 
+std::uint32_t unit_of(Request request) { return request.is_compressed() ? compressed_grain_unit : grain_unit; }
+
+double time_us(const Choice& choice, const Engine& engine, const Pipeline& pipeline) {
+  return choice.simulator->time_us(choice.protocol == Protocol::packets ? engine.for_packets() : engine, pipeline);
+}
+
 }  // namespace
 
+Pipeline Choice::pipeline(std::uint64_t block_bytes, std::uint32_t stages) const {
+  Pipeline made =
+      make_pipeline(block_bytes, simulator->grains(), stages, lanes, max_grain_bytes, lag, unit_of(request));
+  if (protocol == Protocol::packets) made.wire_grain_bytes *= 2;
+  if (request.is_compressed()) {
+    const std::uint32_t blocks = made.grain_bytes / request.element_bytes / numeric::mx_block;
+    made.wire_grain_bytes =
+        (blocks * (numeric::mx_code_bytes(request.compression) + 1) + grain_unit - 1) / grain_unit * grain_unit;
+  }
+  return made;
+}
+
 void Planner::Widths::add(const RankGraph& graph, const Schedule& schedule, std::uint32_t remote_factor) {
+  for (const Step& step : schedule.steps) sources = std::max<std::uint32_t>(sources, step.sources);
   for (std::size_t peer = 0; peer < schedule.peers.size(); ++peer) {
     if (graph.host_of(schedule.peers[peer]) == graph.host_of(schedule.rank)) {
       local = std::max(local, schedule.widest_message(peer));
@@ -45,17 +65,18 @@ void Planner::Widths::add(const RankGraph& graph, const Schedule& schedule, std:
   }
 }
 
-std::uint32_t Planner::Widths::grain_bytes(const Engine& engine) const {
+std::uint32_t Planner::Widths::grain_bytes(const Engine& engine, Request request) const {
   constexpr std::uint32_t alone = 1 << 20;
   return round_grain_down(
-      std::min(local > 0 ? engine.slot_bytes / local : alone, remote > 0 ? engine.network_slot_bytes / remote : alone));
+      std::min(local > 0 ? engine.slot_bytes / local : alone, remote > 0 ? engine.network_slot_bytes / remote : alone),
+      unit_of(request));
 }
 
 Planner::Planner(RankGraph graph, Engine engine, PlannerOptions options)
     : graph_{std::move(graph)}, engine_{engine}, options_{std::move(options)} {}
 
 void Planner::add_candidate(Entry& entry, const Algorithm& algorithm, Request request) {
-  if (!algorithm.obstacle(problem(request)).empty()) return;
+  if (!obstacle_to(algorithm, problem(request)).empty()) return;
   for (Forests& forests : forests_) {
     if (auto candidate = try_candidate(algorithm, {graph_, request, forests})) {
       entry.candidates.push_back(std::move(candidate));
@@ -75,8 +96,9 @@ std::unique_ptr<Planner::Candidate> Planner::try_candidate(const Algorithm& algo
       widest.add(graph_, schedules.emplace_back(algorithm.build(problem, rank)), allowance);
     }
   }
-  if (widest.grain_bytes(engine_) == 0) return nullptr;
-  return std::make_unique<Candidate>(Candidate{&algorithm, &problem.forests, Simulator{graph_, schedules}, widest});
+  if (widest.grain_bytes(engine_, problem.request) == 0) return nullptr;
+  return std::make_unique<Candidate>(
+      Candidate{&algorithm, problem.request, &problem.forests, Simulator{graph_, schedules}, widest});
 }
 
 Planner::Entry& Planner::entry(Request request) {
@@ -93,17 +115,31 @@ Planner::Entry& Planner::entry(Request request) {
   return found;
 }
 
-Choice Planner::tune(const Candidate& candidate, const Engine& engine, std::uint64_t block_bytes) {
-  const std::uint32_t largest = std::max(candidate.widest.grain_bytes(engine), grain_unit);
+Choice Planner::tune(const Candidate& candidate, const Engine& engine, std::uint64_t block_bytes) const {
+  const Choice bulk = tune(candidate, engine, block_bytes, Protocol::bulk);
+  if (engine.packet_lanes == 0 || graph_.host_count() > 1 || candidate.request.is_compressed() ||
+      candidate.widest.sources > max_packet_sources ||
+      candidate.widest.grain_bytes(engine.for_packets(), candidate.request) == 0) {
+    return bulk;
+  }
+  const Choice packets = tune(candidate, engine, block_bytes, Protocol::packets);
+  return packets.time_us < bulk.time_us ? packets : bulk;
+}
+
+Choice Planner::tune(const Candidate& candidate, const Engine& engine, std::uint64_t block_bytes, Protocol protocol) {
+  const Engine limits = protocol == Protocol::packets ? engine.for_packets() : engine;
+  const std::uint32_t unit = unit_of(candidate.request);
+  const std::uint32_t largest = std::max(candidate.widest.grain_bytes(limits, candidate.request), unit);
   Choice best;
-  for (std::uint32_t lanes = 1; lanes <= engine.lanes; lanes *= 2) {
+  for (std::uint32_t lanes = 1; lanes <= limits.lanes; lanes *= 2) {
     std::uint32_t tried = 0;
     double previous_us = 0;
-    for (std::uint32_t grain = largest; grain >= grain_unit; grain = round_grain_down(grain * 2 / 3)) {
-      Choice choice{candidate.algorithm, &candidate.simulator, candidate.forests, lanes, grain, engine.lag};
+    for (std::uint32_t grain = largest; grain >= unit; grain = round_grain_down(grain * 2 / 3, unit)) {
+      Choice choice{candidate.algorithm, &candidate.simulator, candidate.forests, lanes, grain, engine.lag, protocol,
+                    candidate.request};
       const Pipeline pipeline = choice.pipeline(block_bytes, candidate.simulator.stages());
       if (pipeline.grain_bytes == tried) continue;
-      choice.time_us = candidate.simulator.time_us(engine, pipeline);
+      choice.time_us = time_us(choice, engine, pipeline);
       if (best.algorithm == nullptr || choice.time_us < best.time_us * worthwhile) best = choice;
       if (tried != 0 && choice.time_us > 1.2 * previous_us) break;  // finer grains only add ticks from here on
       tried = pipeline.grain_bytes;
@@ -122,7 +158,7 @@ std::vector<Choice> Planner::choices(Request request, std::uint64_t block_bytes)
     Choice choice = tune(*candidate, engine_, class_bytes);
     double class_us = options_.choose_as ? tune(*candidate, *options_.choose_as, class_bytes).time_us : choice.time_us;
     if (candidate->simulator.guesses_routes()) class_us *= doubt_about_routes;
-    choice.time_us = choice.simulator->time_us(engine_, choice.pipeline(block_bytes, choice.simulator->stages()));
+    choice.time_us = time_us(choice, engine_, choice.pipeline(block_bytes, choice.simulator->stages()));
     all.push_back(choice);
     if (all.size() == 1 || class_us < best_us * worthwhile) {
       best_us = class_us;
@@ -143,7 +179,7 @@ const Plan& Planner::plan(Request request, std::uint64_t block_bytes, Rank rank)
   const Schedule& own = candidate.own.value();
   Widths widest;
   widest.add(graph_, own, 1);
-  if (widest.grain_bytes(engine_) < choice.max_grain_bytes) {
+  if (widest.grain_bytes(engine_, request) < choice.max_grain_bytes) {
     fail(ErrorCode::internal, "the {} plan has a longer message for rank {} than was allowed for.",
          choice.algorithm->name, rank);
   }

@@ -19,12 +19,12 @@ struct Choice {
   std::uint32_t lanes = 1;
   std::uint32_t max_grain_bytes = 0;
   std::uint32_t lag = 1;
+  Protocol protocol = Protocol::bulk;
+  Request request;
   double time_us = 0;  ///< simulated, for the size asked about
 
   /// How a schedule with `stages` stages runs over blocks of that size.
-  [[nodiscard]] Pipeline pipeline(std::uint64_t block_bytes, std::uint32_t stages) const {
-    return make_pipeline(block_bytes, simulator->grains(), stages, lanes, max_grain_bytes, lag);
-  }
+  [[nodiscard]] Pipeline pipeline(std::uint64_t block_bytes, std::uint32_t stages) const;
 };
 
 /// What one rank runs for a size class.
@@ -78,13 +78,15 @@ class Planner {
   struct Widths {
     std::uint32_t local = 0;
     std::uint32_t remote = 0;
+    std::uint32_t sources = 0;  ///< of any one step
 
     void add(const RankGraph& graph, const Schedule& schedule, std::uint32_t remote_factor);
     /// The largest grain with which all fit the engine's slots.
-    [[nodiscard]] std::uint32_t grain_bytes(const Engine& engine) const;
+    [[nodiscard]] std::uint32_t grain_bytes(const Engine& engine, Request request) const;
   };
   struct Candidate {
     const Algorithm* algorithm;
+    Request request;
     Forests* forests;
     Simulator simulator;
     Widths widest;
@@ -98,7 +100,9 @@ class Planner {
   Entry& entry(Request request);
   void add_candidate(Entry& entry, const Algorithm& algorithm, Request request);
   [[nodiscard]] std::unique_ptr<Candidate> try_candidate(const Algorithm& algorithm, const Problem& problem) const;
-  [[nodiscard]] static Choice tune(const Candidate& candidate, const Engine& engine, std::uint64_t block_bytes);
+  [[nodiscard]] Choice tune(const Candidate& candidate, const Engine& engine, std::uint64_t block_bytes) const;
+  [[nodiscard]] static Choice tune(const Candidate& candidate, const Engine& engine, std::uint64_t block_bytes,
+                                   Protocol protocol);
 
   RankGraph graph_;
   Engine engine_;

@@ -19,8 +19,8 @@ struct Schedule {
   std::vector<Step> steps;   ///< by stage; within one, those that put come first
   std::vector<Operand> operands;
   std::vector<Rank> peers;
-  /// Whether every rank, not just this one, only hands one whole block straight to every other.
-  bool direct_exchange = false;
+  /// Whether every rank, not just this one, starts by putting to every other, and all share one host.
+  bool direct = false;
 
   std::vector<std::uint32_t> steps_before;  ///< [stage], with one entry past the last
   std::vector<std::uint32_t> sent;          ///< [peer][stage]: grains put by earlier stages, with one past the last
@@ -44,11 +44,14 @@ struct Schedule {
 /// Grains are multiples of this, so that no element straddles two and 16-byte accesses stay aligned.
 inline constexpr std::uint32_t grain_unit = 16;
 
+/// Compressed grains are multiples of this, so that no block of 32 elements straddles two.
+inline constexpr std::uint32_t compressed_grain_unit = 128;
+
 /// The largest grain that `make_pipeline` would not round up, no larger than `bytes`. 0 if there is none.
-std::uint32_t round_grain_down(std::uint64_t bytes);
+std::uint32_t round_grain_down(std::uint64_t bytes, std::uint32_t unit = grain_unit);
 
 /// Cuts blocks into equal rounds with grains of at most `max_grain_bytes`, over at most `lanes` lanes.
 Pipeline make_pipeline(std::uint64_t block_bytes, std::uint32_t grains, std::uint32_t stages, std::uint32_t lanes,
-                       std::uint32_t max_grain_bytes, std::uint32_t lag);
+                       std::uint32_t max_grain_bytes, std::uint32_t lag, std::uint32_t unit = grain_unit);
 
 }  // namespace weft::plan

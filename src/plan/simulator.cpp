@@ -73,7 +73,7 @@ double Simulator::tick_us(const Engine& engine, const Pipeline& pipeline, Stages
   const double kilobytes = pipeline.grain_bytes / 1000.0;  // over GB/s, microseconds
   double wire = 0;
   for (const Link& link : links_) wire = std::max(wire, over(link.grains, active) / link.resource->gb_per_s);
-  wire *= kilobytes;
+  wire *= pipeline.wire_grain_bytes / 1000.0;
   double work = 0;
   for (const Worker& worker : workers_) {
     work = std::max(work, over(worker.grains, active) * kilobytes / engine.lane_gb_per_s +

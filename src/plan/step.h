@@ -48,6 +48,15 @@ struct Extent {
   std::uint64_t bytes;
 };
 
+/// How a receiver learns that a message is there.
+enum class Protocol : std::uint8_t {
+  bulk,     ///< one flag follows the whole message
+  packets,  ///< every eight bytes hold four of data and a flag
+};
+
+/// Under the packet protocol, a thread polls all of a step's sources at once and keeps them in registers.
+inline constexpr std::uint32_t max_packet_sources = 8;
+
 /// How one call's blocks are cut up. A block is a run of rounds, and a round is the schedule's number of grains.
 /// Lane l takes rounds l, l + lanes, and so on. At tick t, stage s works on the lane's round number t - s * lag, so
 /// the steps of one tick never depend on each other, and need only what peers sent `lag` ticks before.
@@ -56,6 +65,7 @@ struct Pipeline {
   std::uint64_t round_bytes;
   std::uint64_t rounds;
   std::uint32_t grain_bytes;
+  std::uint32_t wire_grain_bytes;  ///< in a message: more with flags among the data, and fewer if compressed
   std::uint32_t lanes;
   std::uint32_t stages;
   std::uint32_t lag;

@@ -2,6 +2,7 @@
 #include <bit>
 #include <cstddef>
 #include <utility>
+#include <vector>
 
 #include "boundary.h"
 
@@ -9,7 +10,7 @@ using namespace weft::rccl;
 
 namespace {
 
-/// Every version of the struct starts alike, and has `blocking`. Weft has no use for the other members.
+/// Every version of the struct starts alike, and has `blocking`.
 bool is_blocking(const ncclConfig_t* config, bool otherwise) {
   if (config == nullptr) return otherwise;
   if (config->magic != NCCL_API_MAGIC || config->size < offsetof(ncclConfig_t, cgaClusterSize)) {
@@ -22,13 +23,48 @@ bool is_blocking(const ncclConfig_t* config, bool otherwise) {
   return config->blocking == 1;
 }
 
+/// Older versions of the struct end before some members. `config` has been checked.
+weft::CommunicatorOptions options_of(const ncclConfig_t* config, int device) {
+  weft::CommunicatorOptions options{.device = device};
+  const auto has = [&](std::size_t offset) { return config != nullptr && config->size >= offset + sizeof(int); };
+  if (has(offsetof(ncclConfig_t, maxCTAs)) && config->maxCTAs != NCCL_CONFIG_UNDEF_INT) {
+    if (config->maxCTAs < 1) {
+      refuse("config's maxCTAs is " + std::to_string(config->maxCTAs) + ", and must be at least 1.");
+    }
+    options.max_blocks = config->maxCTAs;
+  }
+  if (has(offsetof(ncclConfig_t, CTAPolicy)) && config->CTAPolicy != NCCL_CONFIG_UNDEF_INT) {
+    options.copy_engines = (config->CTAPolicy & NCCL_CTA_POLICY_ZERO) != 0;
+  }
+  return options;
+}
+
+/// Makes `*newcomm` from some of the ranks of `comm`, unless that is not `wanted`. Without a config it is like `comm`.
+template <typename Regroup>
+ncclResult_t regroup(ncclComm_t comm, ncclComm_t* newcomm, const ncclConfig_t* config, bool wanted, Regroup make) {
+  auto made = std::make_unique<ncclComm>();
+  made->blocking = is_blocking(config, required(comm, "comm").blocking);
+  const auto options = config != nullptr ? std::optional{options_of(config, 0)} : std::nullopt;
+  const std::shared_future<void> work =
+      start(comm->blocking, [=, before = comm->pending(), whole = comm->communicator, part = made->communicator] {
+        before.wait();
+        if (!whole->has_value()) before.get();
+        *part = make(whole->value(), options);
+      });
+  const ncclResult_t result = result_of_start(comm->blocking, work);
+  comm->await_later(work);
+  made->await_later(work);
+  if (wanted) *newcomm = made.release();
+  return result;
+}
+
 ncclResult_t init_rank(ncclComm_t* comm, int size, const ncclUniqueId& id, int rank, int device,
                        const ncclConfig_t* config) {
   required(comm, "comm") = nullptr;
   auto made = std::make_unique<ncclComm>();
   made->blocking = is_blocking(config, true);
-  made->await_later(start(made->blocking, [=, slot = made->communicator] {
-    slot->emplace(std::bit_cast<weft::UniqueId>(id), rank, size, weft::CommunicatorOptions{.device = device});
+  made->await_later(start(made->blocking, [=, slot = made->communicator, options = options_of(config, device)] {
+    slot->emplace(std::bit_cast<weft::UniqueId>(id), rank, size, options);
   }));
   const ncclResult_t result = result_of_start(made->blocking, made->pending());
   *comm = made.release();
@@ -90,18 +126,33 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* newc
     if (color < 0 && color != NCCL_SPLIT_NOCOLOR) {
       refuse("color is " + std::to_string(color) + ", neither NCCL_SPLIT_NOCOLOR nor 0 or more.");
     }
-    auto made = std::make_unique<ncclComm>();
-    made->blocking = is_blocking(config, required(comm, "comm").blocking);
-    const std::shared_future<void> work =
-        start(comm->blocking, [=, before = comm->pending(), whole = comm->communicator, part = made->communicator] {
-          before.get();
-          *part = whole->value().split(color, key);
-        });
-    const ncclResult_t result = result_of_start(comm->blocking, work);
-    comm->await_later(work);
-    made->await_later(work);
-    if (color >= 0) *newcomm = made.release();
-    return result;
+    return regroup(comm, newcomm, config, color >= 0,
+                   [=](weft::Communicator& whole, const auto& options) { return whole.split(color, key, options); });
+  });
+}
+
+ncclResult_t ncclCommShrink(ncclComm_t comm, int* excludeRanksList, int excludeRanksCount, ncclComm_t* newcomm,
+                            ncclConfig_t* config, int shrinkFlags) {
+  return guarded(__func__, [&] {
+    required(newcomm, "newcomm") = nullptr;
+    if (excludeRanksCount < 1) {
+      refuse("excludeRanksCount is " + std::to_string(excludeRanksCount) + ", and must be at least 1.");
+    }
+    if ((shrinkFlags & ~NCCL_SHRINK_ABORT) != 0) refuse("unknown shrinkFlags " + std::to_string(shrinkFlags) + ".");
+    const int* first = &required(excludeRanksList, "excludeRanksList");
+    return regroup(comm, newcomm, config, true,
+                   [shrinkFlags, excluded = std::vector(first, first + excludeRanksCount)](weft::Communicator& whole,
+                                                                                           const auto& options) {
+                     if (shrinkFlags == NCCL_SHRINK_ABORT) whole.abort();
+                     return whole.shrink(excluded, options);
+                   });
+  });
+}
+
+ncclResult_t ncclCommRevoke(ncclComm_t comm, int revokeFlags) {
+  return guarded(__func__, [&] {
+    if (revokeFlags != NCCL_REVOKE_DEFAULT) refuse("unknown revokeFlags " + std::to_string(revokeFlags) + ".");
+    communicator_of(comm).abort();
   });
 }
 

@@ -12,15 +12,36 @@ ncclResult_t unsupported(const char* function, const char* advice) {
   });
 }
 
-constexpr const char* start_anew = "Abort the communicator, and make a new one from a new unique id.";
 constexpr const char* plans_by_itself = "It plans its own schedules; plan_dump shows them.";
 
 }  // namespace
 
-ncclResult_t ncclCommShrink(ncclComm_t, int*, int, ncclComm_t*, ncclConfig_t*, int) {
-  return unsupported(__func__, start_anew);
-}
-ncclResult_t ncclCommRevoke(ncclComm_t, int) { return unsupported(__func__, start_anew); }
+// Releases of NCCL after 2.28, and its device API. No argument is looked at, so none is declared.
+#define WEFT_LATER(name) \
+  extern "C" WEFT_API ncclResult_t name() { return unsupported(#name, "Weft has the host interface of NCCL 2.28."); }
+WEFT_LATER(ncclAllGatherConfig)
+WEFT_LATER(ncclAllReduceConfig)
+WEFT_LATER(ncclAlltoAllConfig)
+WEFT_LATER(ncclBroadcastConfig)
+WEFT_LATER(ncclCommGetUniqueId)
+WEFT_LATER(ncclCommGrow)
+WEFT_LATER(ncclCommMemStats)
+WEFT_LATER(ncclCommResume)
+WEFT_LATER(ncclCommSuspend)
+WEFT_LATER(ncclDevCommCreate)
+WEFT_LATER(ncclDevCommDestroy)
+WEFT_LATER(ncclGatherConfig)
+WEFT_LATER(ncclGetLsaMultimemDevicePointer)
+WEFT_LATER(ncclGetMultimemDeviceLeInfo)
+WEFT_LATER(ncclGetPeerDeviceLeInfo)
+WEFT_LATER(ncclGetPeerDevicePointer)
+WEFT_LATER(ncclPutSignal)
+WEFT_LATER(ncclReduceConfig)
+WEFT_LATER(ncclReduceScatterConfig)
+WEFT_LATER(ncclSetEncryption)
+WEFT_LATER(ncclSignal)
+WEFT_LATER(ncclWaitSignal)
+WEFT_LATER(ncclWinGetUserPtr)
 
 ncclResult_t ncclAllReduceWithBias(const void*, void*, size_t, ncclDataType_t, ncclRedOp_t, ncclComm_t, hipStream_t,
                                    const void*) {

@@ -30,8 +30,7 @@ class Channel {
   /// Where to write the next message, or null while the window is full.
   virtual std::byte* try_claim(std::size_t bytes) = 0;
   /// Offers to send the start of the claimed message straight from `data`, which must then stay as it is until the
-  /// call's
-  /// end. Returns false if the caller has to copy it after all.
+  /// call's end. Returns false if the caller has to copy it after all.
   virtual bool lend(const std::byte* /*data*/, std::size_t /*bytes*/) { return false; }
   /// Sends the claimed message.
   virtual void post(std::size_t bytes, std::uint32_t signature) = 0;

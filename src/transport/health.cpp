@@ -1,5 +1,7 @@
 #include "transport/health.h"
 
+#include <utility>
+
 #include "diag/fail.h"
 
 namespace weft::transport {
@@ -9,41 +11,75 @@ std::optional<Error> Health::failure() const {
   return failure_;
 }
 
-void Health::throw_if_failed() const {
-  if (!failed()) return;
-  if (const auto error = failure()) throw Error{*error};
+void Health::throw_failure() {
+  std::unique_lock lock{mutex_};
+  explained_.wait_for(lock, std::chrono::milliseconds{alert_ ? 2000 : 0}, [&] { return failure_.has_value(); });
+  lock.unlock();
+  if (!failed()) report(unexplained(suspicion().value()));
+  throw Error{failure().value()};
 }
 
 void Health::report(const Error& error) {
   const std::scoped_lock lock{mutex_};
   if (failure_) return;
   failure_ = error;
+  troubled_ = true;  // first, so that whoever sees a kernel stop early finds the cause
   if (spread_) spread_(error);
   failed_.store(true, std::memory_order_release);
+  explained_.notify_all();
+  if (alert_) alert_();
 }
 
-void Health::report_mismatch(int peer) {
-  report({ErrorCode::invalid_usage,
-          text("{} and {} disagree about a call. All ranks must give the same collective, count, "
-               "type, operation and root, in the same order.",
-               name_of(rank_), name_of(peer))});
+void Health::suspect(Suspicion suspicion) {
+  const std::scoped_lock lock{mutex_};
+  if (suspicion_ || failure_) return;
+  suspicion_ = suspicion;
+  troubled_.store(true, std::memory_order_release);
+  if (alert_) alert_();
 }
 
-void Health::report_departure(int peer) {
-  report({ErrorCode::remote,
-          text("{} has exited or closed its communicator while {} still needs it. Look at that rank's log "
-               "for the cause.",
-               name_of(peer), name_of(rank_))});
+std::optional<Health::Suspicion> Health::suspicion() const {
+  const std::scoped_lock lock{mutex_};
+  return suspicion_;
+}
+
+Error Health::unexplained(Suspicion suspicion) const {
+  if (suspicion.kind == Suspicion::Kind::mismatch) {
+    return {ErrorCode::invalid_usage, text("{} and {} disagree about a call. All ranks must give the same collective, "
+                                           "count, type, operation and root, "
+                                           "in the same order.",
+                                           name_of(rank_), name_of(suspicion.peer))};
+  }
+  return {
+      ErrorCode::remote,
+      text("{} has exited or closed its communicator while {} still needs it. Look at that rank's log for the cause.",
+           name_of(suspicion.peer), name_of(rank_)),
+      suspicion.peer};
+}
+
+void Health::note_stall(Stall stall) {
+  const std::scoped_lock lock{mutex_};
+  if (!stall_ || stall.waited > stall_->waited) stall_ = stall;
+}
+
+std::optional<Health::Stall> Health::take_stall() {
+  const std::scoped_lock lock{mutex_};
+  return std::exchange(stall_, std::nullopt);
 }
 
 void Health::abort() {
-  aborted_ = true;
+  if (!failed()) aborted_ = true;
   report({ErrorCode::invalid_usage, text("the communicator was aborted on {}.", name_of(rank_))});
 }
 
 void Health::on_failure(std::function<void(const Error&)> spread) {
   const std::scoped_lock lock{mutex_};
   spread_ = std::move(spread);
+}
+
+void Health::on_trouble(std::function<void()> alert) {
+  const std::scoped_lock lock{mutex_};
+  alert_ = std::move(alert);
 }
 
 }  // namespace weft::transport

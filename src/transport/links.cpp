@@ -7,13 +7,12 @@
 #include <utility>
 
 #include "diag/fail.h"
-#include "diag/log.h"
 
 namespace weft::transport {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
+using Kind = Health::Suspicion::Kind;
 
 /// Some tens of microseconds. Where ranks outnumber CPUs, spinning only delays the rank that is awaited.
 constexpr int spins_with_a_cpu_each = 1000;
@@ -21,7 +20,7 @@ constexpr int spins_with_a_cpu_each = 1000;
 constexpr int spins_beside_a_network = 50;
 constexpr auto yield_for = 900us;
 constexpr auto longest_sleep = 25ms;
-constexpr auto warn_after = 30s;
+constexpr auto stalled_after = 100ms;
 
 }  // namespace
 
@@ -29,7 +28,7 @@ Links::Links(SharedHost& host, std::unique_ptr<Network> network, Health& health,
     : host_{host},
       health_{health},
       options_{std::move(options)},
-      spins_{host.is_crowded() ? 1
+      spins_{host.is_crowded() ? 0
              : network         ? spins_beside_a_network
                                : spins_with_a_cpu_each},
       remote_(options_.seat_of.size()),
@@ -65,33 +64,46 @@ void Links::wait_patiently(int rank, bool (*ready)(void*), void* argument) {
   } while (Clock::now() - start < yield_for);
 
   Channel& awaited = channel(rank);
-  for (bool warned = false;;) {
+  while (true) {
     // Looked at first, since a peer may send its last message and leave between the two looks.
     const bool gone = awaited.peer_is_gone();
     if (ready(argument)) return;
+    if (gone) health_.suspect({Kind::departure, rank});
     check_health();
-    const auto waited = Clock::now() - start;
-    if (gone) {
-      health_.report_departure(rank);
-    } else if (options_.timeout && waited > *options_.timeout) {
-      health_.report(
-          {ErrorCode::remote, text("{} has waited for {} for {:g} s, the limit that WEFT_TIMEOUT sets.",
-                                   health_.name_of(health_.rank()), health_.name_of(rank), options_.timeout->count())});
-    } else if (waited > warn_after && !std::exchange(warned, true)) {
-      log(LogLevel::warning, text("{} has been waiting for {} for {} s.", health_.name_of(health_.rank()),
-                                  health_.name_of(rank), warn_after.count()));
-    }
-    health_.throw_if_failed();
+    const auto waited = std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
+    if (waited > stalled_after) health_.note_stall({rank, waited});
     // Memory and the network cannot be slept on together, and `ready` may look at both.
     awaited.sleep(network_ ? 1ms : longest_sleep);
   }
 }
 
+void Links::check_signature(int rank, const Channel::Message& message, std::uint32_t signature) {
+  if (message.signature == signature) return;
+  health_.suspect({Kind::mismatch, rank});
+  health_.throw_if_failed();
+}
+
+const std::byte* Links::receive_after_offer(int rank, Channel& channel, std::size_t bytes, std::uint32_t signature) {
+  if (channel.try_receive(0).signature == offer_signature(signature)) channel.release();
+  const Channel::Message message = peek(rank, channel, bytes);
+  check_signature(rank, message, signature);
+  return message.data;
+}
+
+// A rank says either in shared memory before its call returns.
+void Links::check_still_there(int rank) {
+#ifndef __SANITIZE_THREAD__
+  std::atomic_thread_fence(std::memory_order_acquire);  // reads of those buffers come first
+#endif
+  if (channel(rank).peer_is_gone()) health_.suspect({Kind::departure, rank});
+  check_health();
+}
+
 void Links::read_memory_of(int rank, std::uintptr_t from, std::byte* to, std::size_t bytes) {
   if (host_.read_memory_of(options_.seat_of[rank], from, to, bytes)) return;
   const int error = errno;
-  check_health();
-  if (error == ESRCH) health_.report_departure(rank);
+  if (error == ESRCH) health_.suspect({Kind::departure, rank});
+  check_still_there(rank);
   health_.report(
       {ErrorCode::system,
        text("{} cannot read the input of {}: {}. If the buffers are valid, set WEFT_SINGLE_COPY=0.",

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <cstring>
 #include <vector>
 
 #include "transport/channel.h"
@@ -18,7 +18,7 @@ class Links {
     std::vector<int> seat_of;
     std::uint32_t slot_bytes = 0;
     std::uint32_t network_slot_bytes = 0;
-    std::optional<std::chrono::duration<double>> timeout;
+    bool times_waits = false;
   };
 
   /// `network` is null if all ranks share memory.
@@ -40,12 +40,17 @@ class Links {
   /// Blocks until `ready()`, which polls the channel to `rank`. Throws if the communicator fails first.
   template <typename Ready>
   void wait(int rank, Ready ready) {
-    for (int spins = spins_; spins > 0; --spins) {
-      if (ready()) return;
-      pause();
-    }
-    wait_patiently(rank, [](void* erased) { return (*static_cast<Ready*>(erased))(); }, &ready);
+    if (ready()) return;
+    const Clock::time_point start = options_.times_waits ? Clock::now() : Clock::time_point{};
+    int spins = spins_;
+    for (; spins > 0 && !ready(); --spins) pause();
+    if (spins == 0) wait_patiently(rank, [](void* erased) { return (*static_cast<Ready*>(erased))(); }, &ready);
+    if (options_.times_waits) waited_ += Clock::now() - start;
   }
+  /// Makes a sleeping `wait` look again. Any thread may call this.
+  void interrupt() { host_.wake(); }
+  /// The time spent in `wait`, if the options ask for it.
+  [[nodiscard]] Clock::duration waited() const { return waited_; }
 
   /// Block for room to send, and for a message that must belong to the call with this signature.
   std::byte* claim(int rank, Channel& channel, std::size_t bytes) {
@@ -54,17 +59,36 @@ class Links {
     return data;
   }
   const std::byte* receive(int rank, Channel& channel, std::size_t bytes, std::uint32_t signature) {
+    const Channel::Message message = peek(rank, channel, bytes);
+    return message.signature == signature ? message.data : receive_after_offer(rank, channel, bytes, signature);
+  }
+  /// The next message, of whatever call.
+  Channel::Message peek(int rank, Channel& channel, std::size_t bytes) {
     Channel::Message message{};
     wait(rank, [&] { return (message = channel.try_receive(bytes)).data != nullptr; });
-    check_signature(rank, message, signature);
-    return message.data;
+    return message;
   }
-  void check_signature(int rank, const Channel::Message& message, std::uint32_t signature) {
-    if (message.signature == signature) [[likely]]
-      return;
-    health_.report_mismatch(rank);
-    health_.throw_if_failed();
+  void check_signature(int rank, const Channel::Message& message, std::uint32_t signature);
+
+  /// Send and receive one small value on the queue of the collectives.
+  template <typename Plain>
+  void tell(int rank, const Plain& value, std::uint32_t signature) {
+    std::memcpy(claim(rank, channel(rank), sizeof value), &value, sizeof value);
+    channel(rank).post(sizeof value, signature);
   }
+  template <typename Plain>
+  Plain hear(int rank, std::uint32_t signature) {
+    Plain value{};
+    std::memcpy(&value, receive(rank, channel(rank), sizeof value, signature), sizeof value);
+    channel(rank).release();
+    return value;
+  }
+
+  /// A small message with this signature offers a faster way to run the call. `receive` passes over it.
+  static constexpr std::uint32_t offer_signature(std::uint32_t signature) { return ~signature; }
+
+  /// Throws if a rank of this host has failed or withdrawn, and so may have changed buffers that it had lent.
+  void check_still_there(int rank);
 
   /// Copies from the private memory of a rank on this host, which the kernel must allow.
   void read_memory_of(int rank, std::uintptr_t from, std::byte* to, std::size_t bytes);
@@ -80,12 +104,14 @@ class Links {
 
   RemotePeer& remote(int rank);
   void wait_patiently(int rank, bool (*ready)(void*), void* argument);
+  const std::byte* receive_after_offer(int rank, Channel& channel, std::size_t bytes, std::uint32_t signature);
   void check_health();
 
   SharedHost& host_;
   Health& health_;
   Options options_;
   int spins_;
+  Clock::duration waited_{};
 
   std::vector<std::unique_ptr<RemotePeer>> remote_;
   std::unique_ptr<Network> network_;  ///< last, so that it stops before its windows go

@@ -60,6 +60,7 @@ Listener::Listener(const SocketAddress& address, const Secret& secret)
     const int error = errno;
     fail_system(error, "listen at " + address.str());
   }
+  fd_.keep_from_children();
 }
 
 /// Closes the caller's descriptor or moves it out, unless more is to come.
@@ -76,8 +77,9 @@ std::optional<Listener::Arrival> Listener::hear(Caller& caller) const {
   if (hello.magic != Hello::weft_magic) return std::nullopt;
   const bool knows_secret = ((hello.secret[0] ^ secret_[0]) | (hello.secret[1] ^ secret_[1])) == 0;
   const Verdict verdict{.knows_secret = knows_secret ? 1U : 0U};
-  const bool told = ::send(fd.get(), &verdict, sizeof verdict, MSG_NOSIGNAL) == sizeof verdict;
-  if (!told || !knows_secret || hello.version != wire_version) return std::nullopt;
+  // A caller that has only left a message may be gone by now.
+  ::send(fd.get(), &verdict, sizeof verdict, MSG_NOSIGNAL);
+  if (!knows_secret || hello.version != wire_version) return std::nullopt;
   return Arrival{Socket{std::move(fd), text("rank {}", hello.rank)}, hello};
 }
 

@@ -13,7 +13,7 @@
 namespace weft::transport {
 
 /// Changes whenever ranks of two builds could misunderstand each other, which includes any change to the plans.
-inline constexpr std::uint32_t wire_version = 1;
+inline constexpr std::uint32_t wire_version = 2;
 
 /// Known only to a communicator's ranks.
 using Secret = std::array<std::uint64_t, 2>;
@@ -62,6 +62,12 @@ class Listener {
 
   /// Adds the descriptors whose events `accept` has work for.
   void watch(std::vector<pollfd>& descriptors) const;
+
+  /// Refuses all callers from now on.
+  void close() {
+    fd_ = {};
+    callers_.clear();
+  }
 
  private:
   struct Caller {

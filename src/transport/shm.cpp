@@ -10,6 +10,7 @@
 #include <bit>
 #include <cerrno>
 
+#include "os/cpu_quota.h"
 #include "transport/listener.h"
 #include "transport/shm_channel.h"
 
@@ -24,6 +25,7 @@ struct alignas(apart) SharedHost::Header {
   enum : std::uint8_t { healthy, being_written, failed };
   std::atomic<std::uint32_t> state;
   ErrorCode code;
+  int lost_rank;
   std::array<char, 1024> message;
   std::array<std::atomic<std::uint64_t>, CPU_SETSIZE / 64> cpus;
 };
@@ -105,6 +107,8 @@ void SharedHost::withdraw() {
   for (int seat = 0; seat < seats_; ++seat) state_of(seat).doorbell.ring();
 }
 
+void SharedHost::wake() { state_of(seat_).doorbell.ring(); }
+
 void SharedHost::look_for_departures() {
   for (int seat = 0; seat < seats_; ++seat) {
     if (seat == seat_ || is_gone(seat)) continue;
@@ -120,7 +124,7 @@ bool SharedHost::is_gone(int seat) const { return state_of(seat).doorbell.gone.l
 bool SharedHost::is_crowded() const {
   int cpus = 0;
   for (const auto& word : header().cpus) cpus += std::popcount(word.load());
-  return seats_ > cpus;
+  return seats_ > std::min<double>(cpus, os::cpu_quota().value_or(cpus));
 }
 
 void SharedHost::publish(const Error& error) {
@@ -128,6 +132,7 @@ void SharedHost::publish(const Error& error) {
   std::uint32_t expected = Header::healthy;
   if (!shared.state.compare_exchange_strong(expected, Header::being_written)) return;
   shared.code = error.code();
+  shared.lost_rank = error.lost_rank();
   std::string_view{error.what()}.copy(shared.message.data(), shared.message.size() - 1);
   shared.state.store(Header::failed, std::memory_order_release);
   for (int seat = 0; seat < seats_; ++seat) state_of(seat).doorbell.ring();
@@ -136,7 +141,7 @@ void SharedHost::publish(const Error& error) {
 std::optional<Error> SharedHost::published_failure() const {
   const Header& shared = header();
   if (shared.state.load(std::memory_order_acquire) != Header::failed) return std::nullopt;
-  return Error{shared.code == ErrorCode::invalid_usage ? shared.code : ErrorCode::remote, shared.message.data()};
+  return as_seen_by_peers(shared.code, shared.message.data(), shared.lost_rank);
 }
 
 bool SharedHost::can_read_memory_of(int seat) const {

@@ -32,11 +32,13 @@ class SharedHost {
   void leave();
   /// Tells the others that this seat will send no more. Any thread may call this.
   void withdraw();
+  /// Ends this seat's own sleep.
+  void wake();
   /// Notices seats whose process has died. Only valid once all have arrived.
   void look_for_departures();
   [[nodiscard]] bool is_gone(int seat) const;
 
-  /// Whether the host's ranks outnumber the CPUs that they may use.
+  /// Whether the host's ranks outnumber the CPUs that they may use, or that this one's quota is worth.
   [[nodiscard]] bool is_crowded() const;
 
   /// The first failure that any seat has published.

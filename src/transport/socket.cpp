@@ -39,6 +39,7 @@ Error unreachable(const std::string& peer, const SocketAddress& address, int err
 Socket::Socket(os::Descriptor fd, std::string peer) : fd_{std::move(fd)}, peer_{std::move(peer)} {
   const int on = 1;
   setsockopt(fd_.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // fails harmlessly on a Unix socket
+  fd_.keep_from_children();
 }
 
 Socket Socket::dial(const SocketAddress& address, std::string peer) {
@@ -80,7 +81,8 @@ std::size_t Socket::retry(short events, Deadline deadline, Attempt attempt) cons
     const ssize_t count = attempt();
     if (count > 0) return static_cast<std::size_t>(count);
     if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
-      fail(ErrorCode::remote, "{} went away during start-up. Look at its log for the cause.", peer_);
+      throw Error{ErrorCode::remote, text("{} went away during start-up. Look at its log for the cause.", peer_),
+                  rank_};
     }
     if (!wait_for(events, deadline)) {
       fail(ErrorCode::remote, "timed out waiting for {} during start-up. WEFT_TIMEOUT sets the limit.", peer_);

@@ -59,7 +59,11 @@ class Socket {
   /// Why `dial` failed at once, or 0.
   [[nodiscard]] int connect_error() const { return connect_error_; }
   [[nodiscard]] const std::string& peer() const { return peer_; }
-  void rename(std::string peer) { peer_ = std::move(peer); }
+  /// `rank` is the one that its errors give as lost.
+  void rename(std::string peer, int rank = -1) {
+    peer_ = std::move(peer);
+    rank_ = rank;
+  }
 
  private:
   [[nodiscard]] bool wait_for(short events, Deadline deadline) const;
@@ -68,6 +72,7 @@ class Socket {
 
   os::Descriptor fd_;
   std::string peer_;
+  int rank_ = -1;
   int connect_error_ = 0;
 };
 

@@ -1,7 +1,6 @@
 #include <cmath>
 #include <cstring>
-#include <filesystem>
-#include <fstream>
+
 #include <numeric>
 #include <random>
 
@@ -125,6 +124,28 @@ TEST_P(Collectives, SendOnEachLinkWhatThePlanSays) {
   }
 }
 
+TEST_P(Collectives, CopyNothingWhenAllShareTheirBuffersAndStillWorkWhenOneDoesNot) {
+  Job{.ranks = 3, .memory = GetParam(), .algorithms = "two-shot,direct"}.run([](comm::Rank& rank) {
+    const auto sent = [&] { return rank.bytes_sent()[(rank.rank() + 1) % 3]; };
+    for (int call = 0; call < 24; ++call) {
+      const auto collective = static_cast<Collective>(call % 4);
+      const int abstainer = call / 4 % 3 == 1 ? call % 3 : -1;
+      const bool in_place = call >= 12 && rank.rank() != 1;
+      const bool shares = rank.rank() != abstainer;
+      const std::uint64_t before = sent();
+      Exercise{.request = {collective},
+               .count = 300'001U + call,
+               .in_place = in_place,
+               .misalignment = 4U * rank.rank(),
+               .registered = shares,
+               .shareable = shares}
+          .run_and_check(rank);
+      const bool copies = abstainer >= 0 || (call >= 12 && collective == Collective::all_to_all);
+      EXPECT_EQ(sent() > before, copies) << "call " << call;
+    }
+  });
+}
+
 INSTANTIATE_TEST_SUITE_P(OnBothExecutors, Collectives, ::testing::Values(Memory::host, Memory::device), executor_name);
 
 TEST(Executors, AgreeBitForBitOnArbitraryBits) {
@@ -158,58 +179,6 @@ TEST(Executors, AgreeBitForBitOnArbitraryBits) {
   for (std::size_t variant = 0; variant < cpu.size(); ++variant) {
     EXPECT_TRUE(cpu[variant] == gpu[variant]) << "type " << variant / 5 << ", op " << variant % 5;
   }
-}
-
-TEST(GpuCalls, ReturnBeforePeersArriveAndKeepTheirOrderAcrossStreams) {
-  std::atomic<bool> first_rank_is_through{false};
-  Job{.memory = Memory::device}.run([&](comm::Rank& rank) {
-    const std::array streams{hip::create_stream(hipsim()), hip::create_stream(hipsim())};
-    std::vector<std::byte> values(4096, std::byte{1});
-    Buffer buffer{rank, values.size()};
-    buffer.write(values);
-    if (rank.rank() == 1) first_rank_is_through.wait(false);
-    for (int call = 0; call < 6; ++call) {
-      rank.run(
-          {{}, buffer.data(), buffer.data(), values.size(), DataType::uint8, ReduceOp::sum, streams[call % 2].get()});
-    }
-    first_rank_is_through = true;
-    first_rank_is_through.notify_all();
-    hipsim().stream_synchronize(streams[1].get());
-    EXPECT_EQ(buffer.read(), std::vector<std::byte>(values.size(), std::byte{64}));
-  });
-}
-
-TEST(GpuCalls, MakeProgressWithOneResidentBlockAndRandomDelays) {
-  setenv("HIPSIM_RESIDENT_BLOCKS", "1", 1);
-  setenv("HIPSIM_JITTER_US", "200", 1);
-  Job{.ranks = 4, .memory = Memory::device, .algorithms = "ring"}.run(
-      [](comm::Rank& rank) { run_every_collective(rank, 70'001); });
-  unsetenv("HIPSIM_RESIDENT_BLOCKS");
-  unsetenv("HIPSIM_JITTER_US");
-}
-
-TEST(GpuCalls, FindTheirGpusInATopologyFileByPciAddress) {
-  // libhipsim's device d is at bus 0x80 + d. The file lists them in another order, as the chain 0 - 2 - 1.
-  const std::string file = ::testing::TempDir() + text("weft-chain-{}.json", getpid());
-  std::ofstream{file} << R"({"version": 1, "gpus": [{"pci": "82:00.0"}, {"pci": "80:00.0"}, {"pci": "81:00.0"}],
-    "xgmi": [{"from": 0, "to": 1}, {"from": 1, "to": 0}, {"from": 0, "to": 2}, {"from": 2, "to": 0}]})";
-  Job{3, Memory::device, "", "packed", [&](int, comm::Settings& settings) { settings.topology_file = file; }}.run(
-      [](comm::Rank& rank) {
-        Exercise{}.run_and_check(rank);
-        EXPECT_EQ(rank.bytes_sent()[0] > 0, rank.rank() == 2);
-      });
-  std::filesystem::remove(file);
-}
-
-TEST(GpuCalls, LeavePlainHostMemoryToTheCpu) {
-  Job{.memory = Memory::device}.run([](comm::Rank& rank) {
-    int value = 20 + 2 * rank.rank();
-    rank.run({{}, &value, &value, 1, DataType::int32, ReduceOp::sum, nullptr});
-    EXPECT_EQ(value, 42);
-    Buffer on_gpu{rank, 4};
-    EXPECT_THAT(refusal_of([&] { rank.run({{}, &value, on_gpu.data(), 1, DataType::int32, ReduceOp::sum, nullptr}); }),
-                HasSubstr("can reach the output but not the input"));
-  });
 }
 
 }  // namespace

@@ -16,11 +16,7 @@ using plan::Collective;
 
 /// `hosts` has a letter for each rank.
 Job on_hosts(const std::string& hosts, Memory memory, std::string topology = {}, std::string algorithms = {}) {
-  return {static_cast<int>(hosts.size()), memory, std::move(topology), std::move(algorithms),
-          [hosts](int rank, comm::Settings& settings) {
-            settings.host_id = hosts[rank];
-            settings.rdma_disabled = true;
-          }};
+  return {static_cast<int>(hosts.size()), memory, std::move(topology), std::move(algorithms), {}, hosts};
 }
 
 class Hosts : public ::testing::TestWithParam<Memory> {};

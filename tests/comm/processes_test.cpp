@@ -1,11 +1,14 @@
 // What only shows when ranks are processes.
 
+#include <malloc.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "os/memory_map.h"
 #include "support/errors.h"
@@ -17,7 +20,8 @@ namespace {
 using plan::Collective;
 
 /// Runs each rank in a child process, and returns how each ended. The test's own process starts no thread.
-std::vector<int> run_processes(const Job& job, const std::function<void(comm::Rank&)>& body) {
+std::vector<int> run_processes(const Job& job, const std::function<void(comm::Rank&)>& body,
+                               const std::function<void(int rank)>& prepare = {}) {
   std::array<int, 2> ends{};
   EXPECT_EQ(pipe(ends.data()), 0);
   const os::Descriptor reader{ends[0]};
@@ -26,7 +30,8 @@ std::vector<int> run_processes(const Job& job, const std::function<void(comm::Ra
   for (int rank = 0; rank < job.ranks; ++rank) {
     children.push_back(fork());
     if (children.back() != 0) continue;
-    alarm(100);
+    alarm(200);
+    if (prepare) prepare(rank);
     try {
       UniqueId id = rank == 0 ? comm::create_unique_id(job.settings_of(0)) : UniqueId{};
       for (int other = 1; rank == 0 && other < job.ranks; ++other) {
@@ -55,6 +60,71 @@ TEST(Processes, ShareGpuMemoryThroughIpc) {
   EXPECT_THAT(run_processes({.ranks = 3, .memory = Memory::device},
                             [](comm::Rank& rank) { Exercise{.count = 300'001}.run_and_check(rank); }),
               ElementsAre(0, 0, 0));
+}
+
+TEST(Processes, WorkOnEachOthersBuffersWhileEachSeesOnlyItsOwnGpu) {
+  for (const Memory memory : {Memory::host, Memory::device}) {
+    const auto body = [](comm::Rank& rank) {
+      for (int call = 0; call < 8; ++call) {
+        Exercise{.request = {static_cast<Collective>(call % 4)},
+                 .count = 300'001,
+                 .misalignment = 8,
+                 .registered = true,
+                 .shareable = true}
+            .run_and_check(rank);
+      }
+      EXPECT_THAT(rank.bytes_sent(), ::testing::Each(0));
+    };
+    EXPECT_THAT(run_processes({.ranks = 3, .memory = memory, .algorithms = "two-shot,direct"}, body,
+                              [](int rank) { setenv("HIP_VISIBLE_DEVICES", std::to_string(rank).c_str(), 1); }),
+                ElementsAre(0, 0, 0));
+  }
+}
+
+TEST(Processes, StageInHostMemoryAndSayWhyOnceIfOneCannotExport) {
+  const auto body = [](comm::Rank& rank) {
+    for (const std::size_t count : {5, 100'001}) run_every_collective(rank, count);
+    for (int call = 0; call < 2; ++call) Exercise{.count = 300'001, .registered = true}.run_and_check(rank);
+    const std::string log = ::testing::internal::GetCapturedStderr();
+    EXPECT_EQ(log.find("staged in host memory, because it cannot export") != std::string::npos, rank.rank() == 0)
+        << log;
+    EXPECT_EQ(log.find("cannot be shared") != std::string::npos, rank.rank() == 1) << log;
+    EXPECT_EQ(log.find("cannot be shared"), log.rfind("cannot be shared"));
+  };
+  const auto prepare = [](int rank) {
+    if (rank == 1) setenv("HIPSIM_NO_IPC", "1", 1);
+    ::testing::internal::CaptureStderr();
+  };
+  EXPECT_THAT(run_processes({.ranks = 3, .memory = Memory::device}, body, prepare), ElementsAre(0, 0, 0));
+}
+
+TEST(Processes, NoticeADeathWhileIdleThoughTheDeadRanksChildLives) {
+  const auto body = [](comm::Rank& rank) {
+    Exercise{}.run_and_check(rank);
+    if (rank.rank() == 2 && fork() == 0) {
+      sleep(4);
+      _exit(0);
+    }
+    if (rank.rank() == 2) raise(SIGKILL);
+    sleep(2);
+    EXPECT_THAT(error_of(ErrorCode::remote, [&] { rank.check(); }), ::testing::ContainsRegex("rank 2 .* was killed"));
+  };
+  EXPECT_THAT(run_processes({.ranks = 6, .hosts = "abcdef"}, body), ElementsAre(0, 0, SIGKILL, 0, 0, 0));
+}
+
+TEST(Processes, GoOnWithoutARankThatExitsWithItsCommunicatorOpen) {
+  for (const char* hosts : {"aaa", "abc"}) {
+    const auto body = [](comm::Rank& rank) {
+      Exercise{.request = {Collective::broadcast, 1}}.run_and_check(rank);
+      if (rank.rank() == 1) std::exit(0);
+      sleep(1);
+      int value = 0;
+      transfer(rank, {{rank.rank() == 0, 2 - rank.rank(), &value, 0, 1, DataType::int32}});
+      EXPECT_THAT(error_of(ErrorCode::remote, [&] { Exercise{}.run_and_check(rank); }),
+                  ::testing::ContainsRegex("rank 1 .* has exited or closed"));
+    };
+    EXPECT_THAT(run_processes({.ranks = 3, .hosts = hosts}, body), ElementsAre(0, 0, 0));
+  }
 }
 
 TEST(Processes, CopyOnceOrFallBackTogetherWhenOneIsInPlace) {
@@ -97,6 +167,88 @@ TEST(Processes, AreRightPast4GiB) {
     EXPECT_EQ(std::memcmp(data.data(), &data[1], data.size() - 2), 0) << "not all are equal";
   };
   EXPECT_THAT(run_processes({}, body), ElementsAre(0, 0));
+}
+
+TEST(Processes, AreRightPast4GiBAnd2To31ElementsOnTheGpuExecutor) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "it takes too long under the sanitizer";
+#endif
+  if (sysconf(_SC_PHYS_PAGES) * getpagesize() < std::int64_t{16} << 30) GTEST_SKIP() << "it needs 16 GiB of memory";
+  const auto body = [](comm::Rank& rank) {
+    constexpr std::size_t count = (std::size_t{1} << 31) + 4099;
+    constexpr std::uint16_t one = 0x3f80;  // in bf16, whose exponent starts at bit 7
+    const hip::Memory memory = hip::allocate_managed(hipsim(), 2 * count);
+    auto* data = reinterpret_cast<std::uint16_t*>(memory.get());
+    std::fill_n(data, count - 1, one);
+    data[count - 1] = one + (5 << 7);
+    rank.run({{}, data, data, count, DataType::bfloat16, ReduceOp::sum});
+    rank.finish();
+    EXPECT_EQ(data[count - 1], one + (6 << 7));
+    EXPECT_EQ(data[0], one + (1 << 7));
+    EXPECT_EQ(std::memcmp(data, data + 1, 2 * (count - 2)), 0) << "not all are equal";
+  };
+  EXPECT_THAT(run_processes({.memory = Memory::device}, body), ElementsAre(0, 0));
+}
+
+TEST(Processes, LeakNothingOverAMillionCallsAndAThousandCommunicators) {
+  const auto entries = [](const char* folder) {
+    return std::distance(std::filesystem::directory_iterator{folder}, {});
+  };
+  const auto holdings = [&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds{200});  // for the threads that served the ids
+    return std::pair{entries("/proc/self/fd"), entries("/proc/self/task")};
+  };
+  const Job job;
+  const auto body = [&](comm::Rank& rank) {
+    const auto work = [&](int calls, int communicators) {
+      std::array<int, 64> data{};
+      for (int call = 0; call < calls; ++call) {
+        const plan::Request request{static_cast<Collective>(call % 8), call % 8 >= 4 ? call / 8 % 2 : 0};
+        rank.run({request, data.data(), &data[32], 1U + call % 13, DataType::int32,
+                  plan::reduces(request.collective) ? std::optional{ReduceOp::max} : std::nullopt});
+        if (call % 16 == 0) transfer(rank, {{rank.rank() == 0, 1 - rank.rank(), data.data(), 0, 4, DataType::int32}});
+      }
+      for (int made = 0; made < communicators; ++made) {
+        Job next = job;
+        next.hosts = made % 10 == 0 ? "ab" : "";
+        const auto share = rank.agree_on_split(0, 0, job.settings_of(0));
+        Exercise{.count = 5000, .shareable = true}.run_and_check(*next.join(share.value().id, rank.rank()));
+      }
+    };
+    work(1000, 30);
+    const auto before = holdings();
+    const std::size_t heap_before = mallinfo2().uordblks;
+    work(1'000'000, 1000);
+    EXPECT_EQ(holdings(), before);
+    EXPECT_LT(mallinfo2().uordblks, heap_before + (100 << 10));
+  };
+  EXPECT_THAT(run_processes(job, body), ElementsAre(0, 0));
+}
+
+TEST(Processes, NameTheLimitWhenDescriptorsRunOut) {
+  int failures = 0;
+  for (rlim_t limit = 6; limit < 40; limit += 3) {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(60);
+      const rlimit few{limit, limit};
+      setrlimit(RLIMIT_NOFILE, &few);
+      try {
+        const Job job{.ranks = 1};
+        Exercise{}.run_and_check(*job.join(comm::create_unique_id(job.settings_of(0)), 0));
+      } catch (const Error& error) {
+        const bool names_it = std::strstr(error.what(), "ulimit -n") != nullptr;
+        if (!names_it) std::fprintf(stderr, "%s\n", error.what());
+        _exit(names_it ? 1 : 2);
+      }
+      _exit(0);
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    EXPECT_THAT(status, ::testing::AnyOf(0, 1 << 8)) << "with " << limit << " descriptors";
+    failures += status != 0 ? 1 : 0;
+  }
+  EXPECT_GT(failures, 0);
 }
 
 TEST(Processes, NeedLessThan16MiBEachWhateverTheMessage) {

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "hipsim/graphs.h"
 #include "hipsim/kernels.h"
 #include "hipsim/memory.h"
 #include "hipsim/streams.h"
@@ -17,6 +18,20 @@ namespace {
 
 thread_local int current = 0;
 thread_local Status last_error = success;
+thread_local std::uint64_t launches = 0;
+thread_local std::uint64_t slow_calls = 0;
+
+/// For every call that allocates, frees or waits.
+void begin_slow_call() {
+  require_no_capture();
+  ++slow_calls;
+}
+
+/// Empty if the work was captured instead.
+Completion submit(void* stream, const std::function<void()>& work) {
+  device_of(stream, current);
+  return capture(stream, work) ? Completion{} : enqueue(stream, current, work);
+}
 
 template <typename Body>
 int api(const Body& body) noexcept {
@@ -81,6 +96,10 @@ class Handles {
 struct Event {
   int device;
   Completion completion;
+  CapturePoint captured;
+};
+struct Executable {
+  std::shared_ptr<Graph> graph;
 };
 struct Module {
   int device;
@@ -110,6 +129,7 @@ std::byte* reach(const void* address, std::size_t bytes) {
 
 void free_memory(void* address, bool imported, bool pinned) {
   if (address == nullptr) return;
+  begin_slow_call();
   const Region region = region_of(address).value_or(Region{});
   require(region.bytes > 0 && region.imported == imported && (region.kind == Kind::pinned) == pinned);
   synchronize_device(region.device);
@@ -122,9 +142,10 @@ int attribute_value(int attribute) {
     case 16: return 0;  // integrated
     case 23: return name.at(3) - '0';
     case 61: return name.at(4) - '0';
-    case 63: return setting("HIPSIM_COMPUTE_UNITS", 12);
+    case 63: return compute_units();
     case 65: return 0;  // pageable memory access
     case 87: return 64;
+    case 10017: return 100'000;  // the clock's kHz
     default: throw invalid_value;
   }
 }
@@ -139,6 +160,9 @@ extern "C" {
 
 /// Lets a program say that its figures come from the stand-in. The library never looks for it.
 int hipsimIsStandIn() { return 1; }
+/// For tests: this thread's kernel launches so far, and its calls that allocate, free or wait.
+std::uint64_t hipsimLaunches() { return launches; }
+std::uint64_t hipsimSlowCalls() { return slow_calls; }
 
 int hipInit(unsigned flags) {
   return api([&] { require(flags == 0); });
@@ -184,7 +208,10 @@ int hipSetDevice(int device) {
   });
 }
 int hipDeviceSynchronize() {
-  return api([&] { synchronize_device(current); });
+  return api([&] {
+    begin_slow_call();
+    synchronize_device(current);
+  });
 }
 int hipDeviceGetAttribute(int* value, int attribute, int device) {
   return api([&] {
@@ -195,7 +222,7 @@ int hipDeviceGetAttribute(int* value, int attribute, int device) {
 int hipDeviceGetPCIBusId(char* id, int length, int device) {
   return api([&] {
     require_device(device);
-    require(length > 0 && std::snprintf(&out(id), length, "0000:%02x:00.0", 0x80 + device) < length);
+    require(length > 0 && std::snprintf(&out(id), length, "0000:%02x:00.0", 0x80 + physical_gpu(device)) < length);
   });
 }
 int hipDeviceEnablePeerAccess(int peer, unsigned flags) {
@@ -212,6 +239,7 @@ int hipDeviceEnablePeerAccess(int peer, unsigned flags) {
 int hipExtMallocWithFlags(void** address, std::size_t bytes, unsigned flags) {
   return api([&] {
     require(address != nullptr && (flags == 0 || flags == 1 || flags == 3));
+    begin_slow_call();
     *address = allocate(bytes, Kind::device, current, flags == 0 || setting("HIPSIM_PEER_MEMORY", 0) == 0);
   });
 }
@@ -225,6 +253,7 @@ int hipMallocManaged(void** address, std::size_t bytes, unsigned flags) {
 int hipHostMalloc(void** address, std::size_t bytes, unsigned flags) {
   return api([&] {
     require(address != nullptr && flags >> 30 != 3);  // coherent and non-coherent at once
+    begin_slow_call();
     *address = allocate(bytes, Kind::pinned, current);
   });
 }
@@ -233,6 +262,29 @@ int hipFree(void* address) {
 }
 int hipHostFree(void* address) {
   return api([&] { free_memory(address, false, true); });
+}
+
+int hipHostRegister(void* address, std::size_t bytes, unsigned flags) {
+  return api([&] {
+    require(address != nullptr && bytes > 0 && flags <= 3 && !region_of(address));
+    begin_slow_call();
+    pin(address, bytes, current);
+  });
+}
+int hipHostUnregister(void* address) { return hipHostFree(address); }
+int hipHostGetDevicePointer(void** mapped, void* address, unsigned flags) {
+  return api([&] {
+    require(flags == 0 && region_of(address).value_or(Region{}).kind == Kind::pinned);
+    out(mapped) = address;
+  });
+}
+int hipMemGetAddressRange(std::uintptr_t* base, std::size_t* bytes, void* address) {
+  return api([&] {
+    const auto region = region_of(address);
+    require(region.has_value(), not_found);
+    out(base) = region->begin;
+    out(bytes) = region->bytes;
+  });
 }
 
 int hipPointerGetAttributes(PointerAttributes* attributes, const void* address) {
@@ -251,21 +303,19 @@ int hipMemcpyAsync(void* to, const void* from, std::size_t bytes, int kind, void
   return api([&] {
     require(kind >= 0 && kind <= 4);
     if (bytes == 0) return;
-    const Completion done = enqueue(stream, current, [bytes, target = reach(to, bytes), source = reach(from, bytes)] {
+    const Completion done = submit(stream, [bytes, target = reach(to, bytes), source = reach(from, bytes)] {
       std::memmove(target, source, bytes);
     });
     // Copies of pageable memory are not asynchronous.
     if (!region_of(to) || !region_of(from)) wait_for(done);
   });
 }
-int hipMemsetAsync(void* to, int value, std::size_t bytes, void* stream) {
+int hipMemsetD32Async(void* to, int word, std::size_t count, void* stream) {
   return api([&] {
-    if (bytes == 0) return;
     require(region_of(to).has_value());
-    enqueue(stream, current, [=, target = reach(to, bytes)] { std::memset(target, value, bytes); });
+    submit(stream, [=, target = reach(to, 4 * count)] { std::fill_n(reinterpret_cast<int*>(target), count, word); });
   });
 }
-int hipMemset(void* to, int value, std::size_t bytes) { return hipMemsetAsync(to, value, bytes, nullptr); }
 
 int hipIpcGetMemHandle(IpcHandle* handle, void* address) {
   return api([&] { out(handle) = export_region(address); });
@@ -293,27 +343,28 @@ int hipStreamDestroy(void* stream) {
   return api([&] { destroy_stream(stream); });
 }
 int hipStreamSynchronize(void* stream) {
-  return api([&] { wait_for(tail_of(stream, current)); });
+  return api([&] {
+    require(!capture_point_of(stream).graph, capture_unsupported);
+    begin_slow_call();
+    wait_for(tail_of(stream, current));
+  });
 }
 int hipStreamQuery(void* stream) {
   return api([&] { require(is_done(tail_of(stream, current)), not_ready); });
 }
-int hipStreamIsCapturing(void* stream, int* status) {
-  return api([&] {
-    device_of(stream, current);
-    out(status) = 0;
-  });
-}
 int hipStreamWaitEvent(void* stream, void* event, unsigned flags) {
   return api([&] {
     require(flags == 0);
-    enqueue(stream, current, [completion = Handles<Event>::get(event).completion] { wait_for(completion); });
+    const Event awaited = Handles<Event>::get(event);
+    if (awaited.captured.graph) return join_capture(stream, awaited.captured);
+    require(!capture_point_of(stream).graph, capture_isolation);
+    enqueue(stream, current, [completion = awaited.completion] { wait_for(completion); });
   });
 }
 int hipLaunchHostFunc(void* stream, void (*function)(void*), void* argument) {
   return api([&] {
     require(function != nullptr);
-    enqueue(stream, current, [=] { function(argument); });
+    submit(stream, [=] { function(argument); });
   });
 }
 int hipMemcpy(void* to, const void* from, std::size_t bytes, int kind) {
@@ -335,15 +386,55 @@ int hipEventRecord(void* event, void* stream) {
   return api([&] {
     Handles<Event>::with(event, [&](Event& recorded) {
       require(recorded.device == device_of(stream, current), invalid_handle);
-      recorded.completion = tail_of(stream, current);
+      recorded.captured = capture_point_of(stream);
+      recorded.completion = recorded.captured.graph ? Completion{} : tail_of(stream, current);
     });
   });
 }
 int hipEventSynchronize(void* event) {
-  return api([&] { wait_for(Handles<Event>::get(event).completion); });
+  return api([&] {
+    require(!Handles<Event>::get(event).captured.graph, captured_event);
+    begin_slow_call();
+    wait_for(Handles<Event>::get(event).completion);
+  });
 }
 int hipEventQuery(void* event) {
   return api([&] { require(is_done(Handles<Event>::get(event).completion), not_ready); });
+}
+
+// Graphs
+
+int hipThreadExchangeStreamCaptureMode(int* mode) {
+  return api([&] { *mode = exchange_capture_mode(out(mode)); });
+}
+int hipStreamBeginCapture(void* stream, int mode) {
+  return api([&] {
+    device_of(stream, current);
+    begin_capture(stream, mode);
+  });
+}
+int hipStreamGetCaptureInfo(void* stream, int* status, unsigned long long* id) {
+  return api([&] {
+    device_of(stream, current);
+    const auto graph = capture_point_of(stream).graph;
+    out(status) = graph ? 1 : 0;
+    if (graph && id != nullptr) *id = graph->id;
+  });
+}
+int hipStreamEndCapture(void* stream, void** graph) {
+  return api([&] { out(graph) = Handles<std::shared_ptr<Graph>>::add(end_capture(stream)); });
+}
+int hipGraphDestroy(void* graph) {
+  return api([&] { Handles<std::shared_ptr<Graph>>::remove(graph); });
+}
+int hipGraphInstantiateWithFlags(void** executable, void* graph, unsigned long long /*flags*/) {
+  return api([&] { out(executable) = Handles<Executable>::add({Handles<std::shared_ptr<Graph>>::get(graph)}); });
+}
+int hipGraphExecDestroy(void* executable) {
+  return api([&] { Handles<Executable>::remove(executable); });
+}
+int hipGraphLaunch(void* executable, void* stream) {
+  return api([&] { submit(stream, [graph = Handles<Executable>::get(executable).graph] { graph->run(); }); });
 }
 
 // Modules. One is loaded for the current device, and its functions run on that device alone.
@@ -373,7 +464,8 @@ int hipModuleLaunchKernel(void* function, unsigned grid_x, unsigned grid_y, unsi
     require(device == device_of(stream, current), invalid_handle);
     require(grid_x > 0 && grid_y == 1 && grid_z == 1 && block_y == 1 && block_z == 1, invalid_configuration);
     require(shared_bytes <= 64 << 10 && arguments != nullptr && extra == nullptr);
-    enqueue(stream, current, prepare_launch(name, device, grid_x, block_x, arguments));
+    submit(stream, prepare_launch(name, device, grid_x, block_x, arguments));
+    ++launches;
   });
 }
 

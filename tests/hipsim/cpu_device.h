@@ -7,16 +7,19 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <random>
 #include <vector>
 
 #include "gpu/kernels/launch.h"
 #include "hipsim/memory.h"
+#include "numeric/formats.h"
 
 #define WEFT_DEVICE
 #define WEFT_INLINE
 #define WEFT_UNROLL
+#define WEFT_ROLLED
 
 namespace weft::gpu::device {
 
@@ -35,6 +38,10 @@ class Block {
     if (jitter_us_ > 0 && random_() % 4 == 0) usleep(random_() % jitter_us_);
     const auto shuffle = static_cast<std::uint32_t>(random_() % block_threads);
     for (std::uint32_t thread = 0; thread < block_threads; ++thread) work(thread ^ shuffle);
+  }
+  template <typename Work>
+  void hasty_phase(const Work& work) const {
+    phase(work);
   }
 
   std::byte* translate(const void* address, std::size_t bytes) {
@@ -90,7 +97,8 @@ T load_relaxed(const T* at) {
 }
 template <typename T>
 T load_acquire(const T* at) {
-  return __atomic_load_n(global(at), __ATOMIC_ACQUIRE);
+  static const bool weakened = hipsim::setting("HIPSIM_WEAKEN_ACQUIRE", 0) != 0;
+  return weakened ? load_relaxed(at) : __atomic_load_n(global(at), __ATOMIC_ACQUIRE);
 }
 template <typename T>
 void store_relaxed(T* at, T value) {
@@ -98,10 +106,22 @@ void store_relaxed(T* at, T value) {
 }
 template <typename T>
 void store_release(T* at, T value) {
-  __atomic_store_n(global(at), value, __ATOMIC_RELEASE);
+  static const bool weakened = hipsim::setting("HIPSIM_WEAKEN_RELEASE", 0) != 0;
+  weakened ? store_relaxed(at, value) : __atomic_store_n(global(at), value, __ATOMIC_RELEASE);
 }
 
 inline std::uint32_t fetch_increment(std::uint32_t* at) { return __atomic_fetch_add(global(at), 1, __ATOMIC_RELAXED); }
+
+inline std::uint32_t fetch_increment_in_order(std::uint32_t* at) {
+  return __atomic_fetch_add(global(at), 1, __ATOMIC_ACQ_REL);
+}
+
+inline std::uint64_t clock() {
+  return std::chrono::steady_clock::now().time_since_epoch() / std::chrono::nanoseconds{10};
+}
+
+inline float half_to_float(std::uint16_t bits) { return numeric::Float16::decode(bits); }
+inline std::uint16_t float_to_half(float value) { return numeric::Float16::encode(value); }
 
 inline constexpr std::uint32_t polls_between_checks = 16;
 

@@ -8,8 +8,7 @@
 #include <thread>
 #include <utility>
 
-#include "gpu/kernels/lane.h"
-#include "gpu/kernels/transfers.h"
+#include "gpu/kernels/kernels.h"
 
 namespace hipsim {
 
@@ -34,11 +33,29 @@ std::string_view code_for_this_gpu(const void* image) {
 }
 
 bool has_kernel(std::string_view code, std::string_view name) {
-  return (name == weft::gpu::schedule_kernel_name || name == weft::gpu::transfer_kernel_name) &&
-         code.find(std::string{name} + ".kd") != std::string_view::npos;
+  return code.find(std::string{name} + ".kd") != std::string_view::npos;
 }
 
 namespace {
+
+/// A block's place on its GPU, which has two on each compute unit for all launches together. Taking one orders nothing.
+class Residence {
+ public:
+  explicit Residence(int device) : resident_{blocks.at(device)} {
+    const int room = 2 * compute_units();
+    while (resident_.fetch_add(1, std::memory_order_relaxed) >= room) {
+      resident_.fetch_sub(1, std::memory_order_relaxed);
+      usleep(100);
+    }
+  }
+  Residence(const Residence&) = delete;
+  Residence& operator=(const Residence&) = delete;
+  ~Residence() { resident_.fetch_sub(1, std::memory_order_relaxed); }
+
+ private:
+  static inline std::array<std::atomic<int>, 512> blocks;
+  std::atomic<int>& resident_;
+};
 
 template <typename Launch, typename State>
 std::function<void()> prepare(void (*kernel)(const weft::gpu::device::Block&, const Launch&, State&), int device,
@@ -49,6 +66,7 @@ std::function<void()> prepare(void (*kernel)(const weft::gpu::device::Block&, co
     std::atomic<unsigned> started{0};
     const auto run_blocks = [&] {
       while (started.fetch_add(1, std::memory_order_relaxed) < blocks) {
+        const Residence residence{device};
         const auto shared = std::make_unique<State>();
         std::memset(shared.get(), 0xa5, sizeof *shared);
         kernel(weft::gpu::device::Block{device, seed.fetch_add(1, std::memory_order_relaxed)}, launch, *shared);
@@ -64,9 +82,13 @@ std::function<void()> prepare(void (*kernel)(const weft::gpu::device::Block&, co
 
 std::function<void()> prepare_launch(std::string_view name, int device, unsigned blocks, unsigned threads,
                                      void** arguments) {
-  require(threads == weft::gpu::block_threads, invalid_configuration);
-  return name == weft::gpu::schedule_kernel_name ? prepare(weft::gpu::run_lane, device, blocks, arguments[0])
-                                                 : prepare(weft::gpu::run_transfers, device, blocks, arguments[0]);
+  using namespace weft::gpu;
+  require(threads == block_threads, invalid_configuration);
+  if (name == group_kernel_name) return prepare(run_group, device, blocks, arguments[0]);
+  if (name == packet_kernel_name) return prepare(run_solo<Packets>, device, blocks, arguments[0]);
+  if (name == compressed_kernel_name) return prepare(run_solo<Compressed>, device, blocks, arguments[0]);
+  require(name == empty_kernel_name, not_found);
+  return [] {};
 }
 
 }  // namespace hipsim

@@ -23,6 +23,10 @@ enum Status : int {  // NOLINT(performance-enum-size): this is HIP's ABI
   not_found = 500,
   not_ready = 600,
   peer_access_already_enabled = 704,
+  capture_unsupported = 900,
+  capture_unjoined = 904,
+  capture_isolation = 905,
+  captured_event = 907,
 };
 
 /// Throws the status that the API function will return, unless `condition` holds.
@@ -35,7 +39,10 @@ inline int setting(const char* name, int fallback) {
   return value == nullptr ? fallback : static_cast<int>(std::strtol(value, nullptr, 10));
 }
 
-inline int device_count() { return setting("HIPSIM_DEVICES", 8); }
+/// HIP_VISIBLE_DEVICES may name one GPU, as launchers that give each process its own do.
+inline int device_count() { return setting("HIP_VISIBLE_DEVICES", -1) >= 0 ? 1 : setting("HIPSIM_DEVICES", 8); }
+inline int physical_gpu(int device) { return setting("HIP_VISIBLE_DEVICES", 0) + device; }
+inline int compute_units() { return setting("HIPSIM_COMPUTE_UNITS", 12); }
 
 inline std::string architecture() {
   const char* value = std::getenv("HIPSIM_ARCH");

@@ -23,24 +23,34 @@ constexpr std::size_t guard_bytes = 4096;
 
 struct Allocation {
   Allocation(weft::os::Descriptor memory, Kind kind, int device, bool imported, bool hidden = true)
-      : file{std::move(memory)}, map{file} {
-    void* address = map.data();
+      : file{std::move(memory)}, map{std::in_place, file} {
+    void* address = map->data();
     hidden = hidden && kind == Kind::device;
     if (hidden) {
-      address = mmap(nullptr, map.size() + guard_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+      address = mmap(nullptr, map->size() + guard_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     }
     require(address != MAP_FAILED, out_of_memory);
-    region = {reinterpret_cast<std::uintptr_t>(address), map.size(), map.data(), kind, device, imported};
+    region = {reinterpret_cast<std::uintptr_t>(address),
+              map->size(),
+              map->data(),
+              kind,
+              device,
+              imported,
+              physical_gpu(device)};
     visible = address;
   }
+  Allocation(void* address, std::size_t bytes, int device)
+      : region{reinterpret_cast<std::uintptr_t>(address), bytes, static_cast<std::byte*>(address), Kind::pinned,
+               device},
+        visible{address} {}
   Allocation(const Allocation&) = delete;
   Allocation& operator=(const Allocation&) = delete;
   ~Allocation() {
-    if (visible != map.data()) munmap(visible, region.bytes + guard_bytes);
+    if (map && visible != map->data()) munmap(visible, region.bytes + guard_bytes);
   }
 
   weft::os::Descriptor file;
-  weft::os::MemoryMap map;
+  std::optional<weft::os::MemoryMap> map;
   Region region;
   void* visible;
 };
@@ -49,6 +59,7 @@ struct Export {
   pid_t pid;
   int fd;
   ino_t inode;
+  int home;
 };
 
 struct Memory {
@@ -88,8 +99,12 @@ void* allocate(std::size_t bytes, Kind kind, int device, bool hidden) {
   auto allocation =
       std::make_unique<Allocation>(weft::os::create_shared_memory("hipsim", bytes), kind, device, false, hidden);
   // New memory is not zero. Only its start is spoilt, so that large windows stay untouched and cost nothing.
-  std::memset(allocation->map.data(), 0xa5, std::min<std::size_t>(bytes, 256 << 10));
+  std::memset(allocation->map->data(), 0xa5, std::min<std::size_t>(bytes, 256 << 10));
   return memory().add(std::move(allocation));
+}
+
+void pin(void* address, std::size_t bytes, int device) {
+  memory().add(std::make_unique<Allocation>(address, bytes, device));
 }
 
 void release(void* address) {
@@ -108,7 +123,7 @@ IpcHandle export_region(const void* address) {
   const Allocation* allocation = memory().find(address);
   require(allocation != nullptr && allocation->region.kind == Kind::device && !allocation->region.imported);
   require(setting("HIPSIM_NO_IPC", 0) == 0);
-  const Export exported{getpid(), allocation->file.get(), inode_of(allocation->file)};
+  const Export exported{getpid(), allocation->file.get(), inode_of(allocation->file), allocation->region.home};
   IpcHandle handle{};
   std::memcpy(handle.data(), &exported, sizeof exported);
   return handle;
@@ -120,7 +135,9 @@ void* import_region(const IpcHandle& handle, int device) {
   require(exported.pid != getpid(), invalid_context);
   weft::os::Descriptor file{open(weft::text("/proc/{}/fd/{}", exported.pid, exported.fd).c_str(), O_RDWR | O_CLOEXEC)};
   require(file && inode_of(file) == exported.inode);
-  return memory().add(std::make_unique<Allocation>(std::move(file), Kind::device, device, true));
+  auto allocation = std::make_unique<Allocation>(std::move(file), Kind::device, device, true);
+  allocation->region.home = exported.home;
+  return memory().add(std::move(allocation));
 }
 
 bool enable_peer_access(int device, int peer) {
@@ -137,6 +154,11 @@ Region region_for_kernel(const void* address, std::size_t bytes, int device) {
   } else if (const Region& region = allocation->region; region.kind == Kind::device && region.device != device &&
                                                         !memory().peers.contains({device, region.device})) {
     fault = "it is another GPU's, and peer access is not enabled";
+  } else if (const char* dead = std::getenv("HIPSIM_DEAD_LINK");
+             dead != nullptr && region.kind == Kind::device &&
+             dead == weft::text("{}-{}", std::min(region.home, physical_gpu(device)),
+                                std::max(region.home, physical_gpu(device)))) {
+    fault = "the link to its GPU is dead";
   } else {
     return region;
   }

@@ -20,6 +20,7 @@ struct Region {
   Kind kind = Kind::device;
   int device = 0;
   bool imported = false;
+  int home = 0;  ///< the physical GPU that holds it
 
   [[nodiscard]] bool holds(const void* address, std::size_t count) const {
     const std::uintptr_t offset = reinterpret_cast<std::uintptr_t>(address) - begin;
@@ -34,6 +35,8 @@ using IpcHandle = std::array<char, 64>;
 
 /// Device memory that is not `hidden` has one address, so that a NIC can register it.
 void* allocate(std::size_t bytes, Kind kind, int device, bool hidden = true);
+/// Makes the program's own memory a pinned region.
+void pin(void* address, std::size_t bytes, int device);
 /// `address` must be the start of a region.
 void release(void* address);
 std::optional<Region> region_of(const void* address);

@@ -17,6 +17,7 @@ struct Stream {
   bool blocking = false;
   bool is_default = false;
   bool destroyed = false;
+  int number = 0;  ///< among those that its device has had
   std::deque<std::packaged_task<void()>> queue;
   std::condition_variable changed;
   Completion tail;
@@ -30,6 +31,7 @@ class Streams {
     auto stream = std::make_shared<Stream>();
     stream->device = device;
     stream->blocking = blocking;
+    stream->number = created_[device]++;
     all_[stream.get()] = stream;
     std::thread{[this, stream] { serve(*stream); }}.detach();
     return *stream;
@@ -73,6 +75,7 @@ class Streams {
 
   std::map<void*, std::shared_ptr<Stream>> all_;
   std::map<int, Stream*> defaults_;
+  std::map<int, int> created_;
 };
 
 Streams& streams() {
@@ -111,8 +114,10 @@ int device_of(void* handle, int device) {
 Completion enqueue(void* handle, int device, std::function<void()> work) {
   const std::scoped_lock lock{streams().mutex};
   Stream& stream = streams().find(handle, device);
+  const int queues = setting("HIPSIM_HW_QUEUES", 0);
   auto before = streams().tails(stream.device, [&](const Stream& other) {
-    return stream.blocking && other.blocking && stream.is_default != other.is_default;
+    return (stream.blocking && other.blocking && stream.is_default != other.is_default) ||
+           (queues > 0 && stream.number % queues == other.number % queues);
   });
   // The task lets go of what it holds once it has run, or each completion would keep all earlier ones alive.
   stream.queue.emplace_back([before = std::move(before), work = std::move(work)]() mutable {

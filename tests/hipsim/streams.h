@@ -18,7 +18,8 @@ void* create_stream(int device, bool blocking);
 void destroy_stream(void* handle);
 int device_of(void* handle, int device);
 
-/// Runs `work` on the stream's own thread, later. The default stream and blocking streams wait for each other.
+/// Runs `work` on the stream's own thread, later. The default stream and blocking streams wait for each other, and so
+/// do streams that share a hardware queue.
 Completion enqueue(void* handle, int device, std::function<void()> work);
 
 /// Completes with all that the stream has been given so far.

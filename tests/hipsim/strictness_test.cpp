@@ -25,7 +25,7 @@ class Hipsim : public ::testing::Test {
     launch_host_function(stream_.get(), [](void* flag) { static_cast<std::atomic<bool>*>(flag)->wait(false); }, &gate);
   }
 
-  int launch(hip::Function kernel, gpu::Launch argument, unsigned threads = gpu::block_threads) const {
+  int launch(hip::Function kernel, gpu::GroupLaunch argument, unsigned threads = gpu::block_threads) const {
     void* pointer = &argument;
     return hip_.module_launch_kernel(kernel, 1, 1, 1, threads, 1, 1, 0, stream_.get(), &pointer, nullptr);
   }
@@ -41,7 +41,7 @@ TEST_F(Hipsim, CatchesTheHostTouchingDeviceMemory) {
 
 TEST_F(Hipsim, CatchesAKernelTouchingWhatItCannotReach) {
   const auto touch = [&](void* address) {
-    launch(gpu::load_kernels(hip_, 0).schedule, {.next_lane = static_cast<std::uint32_t*>(address)});
+    launch(gpu::load_kernels(hip_, 0).group, {.context = {static_cast<gpu::Tickets*>(address)}});
     hip_.stream_synchronize(stream_.get());
   };
   std::uint32_t on_stack = 0;
@@ -56,11 +56,11 @@ TEST_F(Hipsim, CatchesAKernelTouchingWhatItCannotReach) {
 }
 
 TEST_F(Hipsim, RunsWorkLaterAndFreeWaitsForIt) {
-  const hip::Memory pinned = hip::allocate_pinned(hip_, 1);
+  const hip::Memory pinned = hip::allocate_pinned(hip_, 4);
   *pinned = std::byte{1};
   std::atomic<bool> gate{false};
   block_stream(gate);
-  ASSERT_EQ(hip_.memset_async(pinned.get(), 2, 1, stream_.get()), hip::success);
+  ASSERT_EQ(hip_.memset_words_async(pinned.get(), 2, 1, stream_.get()), hip::success);
   EXPECT_EQ(*pinned, std::byte{1});
   const std::jthread opener{[&] {
     std::this_thread::sleep_for(std::chrono::milliseconds{50});
@@ -92,11 +92,32 @@ TEST_F(Hipsim, RejectsWhatHipRejects) {
   EXPECT_EQ(hip_.stream_synchronize(reinterpret_cast<hip::Stream>(host.data())), 400);
   hip::Module module = nullptr;
   EXPECT_EQ(hip_.module_load_data(&module, host.data()), 200);
-  EXPECT_EQ(launch(gpu::load_kernels(hip_, 0).schedule, {}, 2048), 9);
+  EXPECT_EQ(launch(gpu::load_kernels(hip_, 0).group, {}, 2048), 9);
   const hip::DeviceScope scope{hip_, 1};
-  EXPECT_EQ(launch(gpu::load_kernels(hip_, 1).schedule, {}), 400) << "the kernel is another device's than the stream";
+  EXPECT_EQ(launch(gpu::load_kernels(hip_, 1).group, {}), 400) << "the kernel is another device's than the stream";
   EXPECT_EQ(hip_.get_last_error(), 400);
   EXPECT_EQ(hip_.get_last_error(), hip::success);
+}
+
+TEST_F(Hipsim, RefusesDuringACaptureWhatHipRefuses) {
+  const auto before = hip::create_event(hip_);
+  const auto inside = hip::create_event(hip_);
+  const auto side = hip::create_stream(hip_);
+  hip_.event_record(before.get(), stream_.get());
+  ASSERT_EQ(hip_.stream_begin_capture(stream_.get(), hip::capture_mode_thread_local), hip::success);
+  void* memory = nullptr;
+  EXPECT_EQ(hip_.malloc_with_flags(&memory, 8, hip::malloc_default), 900);
+  EXPECT_EQ(hip_.stream_synchronize(side.get()), 900);
+  EXPECT_EQ(hip_.stream_wait_event(stream_.get(), before.get(), 0), 905);
+  {
+    const hip::OutsideCapture outside{hip_};
+    EXPECT_EQ(hip_.stream_synchronize(side.get()), hip::success);
+  }
+  hip_.event_record(inside.get(), stream_.get());
+  hip_.stream_wait_event(side.get(), inside.get(), 0);
+  hip_.memset_words_async(memory_.get(), 0, 1, side.get());
+  hip::Graph graph = nullptr;
+  EXPECT_EQ(hip_.stream_end_capture(stream_.get(), &graph), 904) << "the side stream has not joined";
 }
 
 TEST_F(Hipsim, FindsCodeForTheBuiltTargetsAndNoOther) {
@@ -105,7 +126,7 @@ TEST_F(Hipsim, FindsCodeForTheBuiltTargetsAndNoOther) {
   for (std::string target; targets >> target;) {
     setenv("HIPSIM_ARCH", target.c_str(), 1);
     const hip::DeviceScope scope{hip_, device};
-    EXPECT_NE(gpu::load_kernels(hip_, device++).schedule, nullptr);
+    EXPECT_NE(gpu::load_kernels(hip_, device++).group, nullptr);
   }
   setenv("HIPSIM_ARCH", "gfx906", 1);
   EXPECT_THROW(gpu::load_kernels(hip_, device), Error);

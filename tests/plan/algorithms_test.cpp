@@ -4,6 +4,7 @@
 #include "diag/fail.h"
 #include "graphs.h"
 #include "plan/bounds.h"
+#include "plan/transfer_routes.h"
 #include "plan/verifier.h"
 #include "support/errors.h"
 #include "topology/models.h"
@@ -72,11 +73,18 @@ void expect_only_allowed_pairs(const RankGraph& graph, const std::vector<Schedul
   }
 }
 
+/// No step but an owner's combines anything, and that one has every rank's own input.
+void expect_one_rounding(const std::vector<Schedule>& schedules) {
+  for (const Schedule& schedule : schedules) {
+    for (const Step& step : schedule.steps) EXPECT_TRUE(step.sources == 1 || step.sources == schedules.size());
+  }
+}
+
 void verify_every_algorithm(const RankGraph& graph, Rank root) {
   Forests forests;
   for (std::size_t index = 0; index < collective_names.size(); ++index) {
     const auto collective = static_cast<Collective>(index);
-    const Problem problem{graph, {collective, has_root(collective) ? root : 0}, forests};
+    const Problem problem{graph, {collective, has_root(collective) ? root : 0, reduces(collective)}, forests};
     int usable = 0;
     for (const Algorithm* algorithm : algorithms()) {
       if (!algorithm->obstacle(problem).empty()) continue;
@@ -84,6 +92,7 @@ void verify_every_algorithm(const RankGraph& graph, Rank root) {
       const std::vector<Schedule> schedules = build_all(*algorithm, problem);
       EXPECT_NO_THROW(verify(schedules, problem.request));
       expect_only_allowed_pairs(graph, schedules);
+      if (obstacle_to(*algorithm, problem).empty()) expect_one_rounding(schedules);
       ++usable;
     }
     EXPECT_GE(usable, 2);
@@ -222,6 +231,43 @@ TEST(Fabric, FallsBackOnPcieAndRefusesLinksThatDoNotExist) {
   EXPECT_THAT(refusal_of([&] { return Fabric{machine, pair, std::array{DeadLink{0, 3}}}; }),
               HasSubstr("no direct xGMI link"));
   EXPECT_THAT(refusal_of([] { return parse_dead_links("0-1,2"); }), HasSubstr("'2' is not a link"));
+}
+
+TEST(TransferRoutes, ComeNearTheRelayPlanOnUnevenLinksAndStayDirectOnAMesh) {
+  const auto links_reached = [](const char* preset) {
+    const RankGraph graph = graph_of(preset);
+    const Fabric& fabric = graph.fabric_of(0);
+    Forests forests;
+    constexpr std::uint32_t lanes = 8;
+    const TransferRoutes routes{fabric, forests, lanes};
+    std::vector<double> blocks(fabric.resources().size());
+    for (int way = 0; way < 64 * int{lanes}; ++way) {
+      const int from = way % 8;
+      const int to = way / 8 % 8;
+      const int holder = routes.holder(from, to, way / 64);
+      for (const auto& [a, b] : {std::pair{from, holder}, {holder, to}}) {
+        for (const int resource : a != b ? fabric.route(a, b).resources : std::vector<int>{}) {
+          blocks[resource] += 1.0 / lanes;
+        }
+      }
+    }
+    double time = 0;
+    for (std::size_t i = 0; i < blocks.size(); ++i) time = std::max(time, blocks[i] / fabric.resources()[i].gb_per_s);
+    return 7 / time / fabric.link_gb_per_s();
+  };
+  EXPECT_DOUBLE_EQ(links_reached("mi300x"), 7);
+  EXPECT_GT(links_reached("mi250x"), 2.2) << "shortest routes reach 1.75 links, and the bound is 2.63";
+}
+
+TEST(Planner, PaysLittleForOrderOnAMeshAndCountsCompressedBytes) {
+  Planner planner = planner_for("mi300x");
+  for (const Collective collective : {Collective::all_reduce, Collective::reduce_scatter, Collective::reduce}) {
+    EXPECT_LT(planner.choices({collective, 0, true}, 64 << 20)[0].time_us,
+              1.1 * planner.choices({collective}, 64 << 20)[0].time_us);
+  }
+  const double plain = planner.choices({}, 256 << 20)[0].time_us;
+  EXPECT_NEAR(plain / planner.choices({.compression = Compression::mxfp8, .element_bytes = 2}, 256 << 20)[0].time_us,
+              64 / 33.0, 0.15);
 }
 
 }  // namespace

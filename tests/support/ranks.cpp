@@ -73,6 +73,10 @@ comm::Settings Job::settings_of(int rank) const {
   settings.algorithms = plan::parse_algorithms(algorithms);
   settings.hip_library = HIPSIM_PATH;
   settings.timeout = std::chrono::seconds{60};
+  if (!hosts.empty()) {
+    settings.host_id = hosts[rank];
+    settings.rdma_disabled = true;
+  }
   if (adjust) adjust(rank, settings);
   return settings;
 }
@@ -105,8 +109,12 @@ void Job::run(const std::function<void(comm::Rank&)>& body) const {
   });
 }
 
-Buffer::Buffer(const comm::Rank& rank, std::size_t bytes) : host_(bytes) {
-  if (rank.device()) device_ = hip::allocate(hipsim(), bytes, hip::malloc_default);
+Buffer::Buffer(const comm::Rank& rank, std::size_t bytes, bool shareable) : host_(bytes) {
+  if (rank.device()) {
+    device_ = hip::allocate(hipsim(), bytes, hip::malloc_default);
+  } else if (shareable) {
+    device_ = {comm::HostAllocations::allocate(bytes), comm::HostAllocations::deallocate};
+  }
 }
 
 void Buffer::write(const std::vector<std::byte>& bytes) {
@@ -127,7 +135,31 @@ void run_every_collective(comm::Rank& rank, std::size_t count) {
   }
 }
 
+std::vector<std::byte> result_of(comm::Rank& rank, plan::Request request, const std::vector<std::byte>& input,
+                                 DataType type, ReduceOp op) {
+  const plan::Layout layout = plan::layout_of(request, rank.size(), rank.rank());
+  const std::size_t block = input.size() / layout.input_blocks;
+  Buffer from{rank, input.size()};
+  Buffer to{rank, block * std::max(layout.output_blocks, 1)};
+  from.write(input);
+  rank.run({request, from.data(), to.data(), block / size_of(type), type,
+            plan::reduces(request.collective) ? std::optional{op} : std::nullopt});
+  rank.finish();
+  return layout.output_blocks > 0 ? to.read() : std::vector<std::byte>{};
+}
+
+void transfer(comm::Rank& rank, const std::vector<comm::TransferArguments>& transfers) {
+  comm::Batch batch;
+  for (const comm::TransferArguments& arguments : transfers) rank.add(batch, arguments);
+  rank.run(batch);
+  rank.finish();
+}
+
 void Exercise::run_and_check(comm::Rank& rank) const {
+  run_and_check(rank, [&](const comm::Arguments& arguments) { rank.run(arguments); });
+}
+
+void Exercise::run_and_check(comm::Rank& rank, const std::function<void(const comm::Arguments&)>& run) const {
   const int own = rank.rank();
   const int ranks = rank.size();
   const std::size_t block = count * size_of(type);
@@ -142,20 +174,18 @@ void Exercise::run_and_check(comm::Rank& rank) const {
   std::vector<std::byte> image(first + 2 * (largest + 64), std::byte{0x5c});
   fill(type, &image[input], count * layout.input_blocks,
        [&](std::size_t index) { return input_value(*this, own, ranks, index); });
-  Buffer buffer{rank, image.size()};
+  Buffer buffer{rank, image.size(), shareable};
   buffer.write(image);
   if (registered) rank.register_buffer(buffer.data(), image.size());
-  const bool reduces = request.collective == Collective::all_reduce ||
-                       request.collective == Collective::reduce_scatter || request.collective == Collective::reduce;
-  rank.run({request, layout.input_blocks > 0 ? buffer.data() + input : nullptr,
-            layout.output_blocks > 0 ? buffer.data() + output : nullptr, count, type,
-            reduces ? std::optional{op} : std::nullopt, nullptr});
+  run({request, layout.input_blocks > 0 ? buffer.data() + input : nullptr,
+       layout.output_blocks > 0 ? buffer.data() + output : nullptr, count, type,
+       plan::reduces(request.collective) ? std::optional{op} : std::nullopt, nullptr});
+  rank.finish();
 
   if (registered) rank.deregister_buffer(buffer.data(), image.size());
   fill(type, &image[output], count * layout.output_blocks,
        [&](std::size_t index) { return output_value(*this, own, ranks, index); });
   const std::vector<std::byte> found = buffer.read();
-  rank.check();
   const auto difference = std::ranges::mismatch(found, image).in1;
   EXPECT_TRUE(difference == found.end()) << text(
       "{} of {} elements of type {}, op {}, in place {}: rank {} differs at output byte {}",

@@ -19,6 +19,8 @@ struct Job {
   std::string topology;
   std::string algorithms;
   std::function<void(int rank, comm::Settings&)> adjust;
+  /// If not empty, a letter for each rank. Those that differ take each other to be on different hosts.
+  std::string hosts;
 
   [[nodiscard]] comm::Settings settings_of(int rank) const;
   [[nodiscard]] std::unique_ptr<comm::Rank> join(const UniqueId& id, int rank) const;
@@ -31,10 +33,23 @@ struct Job {
 
 const hip::Runtime& hipsim();
 
+/// Sets an environment variable for the length of a scope.
+class Variable {
+ public:
+  Variable(const char* name, const std::string& value) : name_{name} { setenv(name, value.c_str(), 1); }
+  Variable(const Variable&) = delete;
+  Variable& operator=(const Variable&) = delete;
+  ~Variable() { unsetenv(name_); }
+
+ private:
+  const char* name_;
+};
+
 /// Bytes where a rank's calls run: in `libhipsim.so`'s device memory if it has a GPU.
 class Buffer {
  public:
-  Buffer(const comm::Rank& rank, std::size_t bytes);
+  /// Host memory is `shareable` as that of ncclMemAlloc is.
+  Buffer(const comm::Rank& rank, std::size_t bytes, bool shareable = false);
 
   [[nodiscard]] std::byte* data() { return device_ ? device_.get() : host_.data(); }
   void write(const std::vector<std::byte>& bytes);
@@ -54,13 +69,23 @@ struct Exercise {
   bool in_place = false;
   std::size_t misalignment = 0;
   bool registered = false;
+  bool shareable = false;
 
   /// Checks the output, and that no other byte has changed.
   void run_and_check(comm::Rank& rank) const;
+  /// The same, with `run` to make the call.
+  void run_and_check(comm::Rank& rank, const std::function<void(const comm::Arguments&)>& run) const;
 };
 
 /// One Exercise of each collective, some in place.
 void run_every_collective(comm::Rank& rank, std::size_t count);
+
+/// Runs a collective on these inputs, and returns the rank's output.
+std::vector<std::byte> result_of(comm::Rank& rank, plan::Request request, const std::vector<std::byte>& input,
+                                 DataType type, ReduceOp op = ReduceOp::sum);
+
+/// Runs some transfers as one group, waits for them, and throws if they failed.
+void transfer(comm::Rank& rank, const std::vector<comm::TransferArguments>& transfers);
 
 /// Names the instances of a test that runs on both executors.
 inline std::string executor_name(const ::testing::TestParamInfo<Memory>& instance) {

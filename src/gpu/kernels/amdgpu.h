@@ -1,7 +1,7 @@
 #pragma once
 
 // All that the kernels need from an AMD GPU, in compiler built-ins, so that no ROCm device library is linked. The test
-// runtime has a header with the same names for the CPU.
+// runtime has a header with the same names for the CPU, and nvptx.h has them for NVIDIA.
 
 #include <cstddef>
 #include <cstdint>
@@ -9,6 +9,7 @@
 #define WEFT_DEVICE __attribute__((device, always_inline))
 #define WEFT_INLINE __attribute__((always_inline))
 #define WEFT_UNROLL _Pragma("unroll")
+#define WEFT_ROLLED _Pragma("nounroll")
 
 namespace weft::gpu::device {
 
@@ -59,9 +60,21 @@ WEFT_DEVICE inline void store_release(T* at, T value) {
   __hip_atomic_store(global(at), value, __ATOMIC_RELEASE, __HIP_MEMORY_SCOPE_SYSTEM);
 }
 
-/// Among the blocks of one GPU.
+// Among the blocks of one GPU.
 WEFT_DEVICE inline std::uint32_t fetch_increment(std::uint32_t* at) {
   return __hip_atomic_fetch_add(global(at), 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+}
+/// Passes on all that this block has written, and sees all that blocks which did the same before it have.
+WEFT_DEVICE inline std::uint32_t fetch_increment_in_order(std::uint32_t* at) {
+  return __hip_atomic_fetch_add(global(at), 1, __ATOMIC_ACQ_REL, __HIP_MEMORY_SCOPE_AGENT);
+}
+
+/// A clock of constant rate, the same on all compute units.
+WEFT_DEVICE inline std::uint64_t clock() { return __builtin_amdgcn_s_memrealtime(); }
+
+WEFT_DEVICE inline float half_to_float(std::uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
+WEFT_DEVICE inline std::uint16_t float_to_half(float value) {
+  return __builtin_bit_cast(std::uint16_t, static_cast<_Float16>(value));
 }
 
 inline constexpr std::uint32_t polls_between_checks = 1024;
@@ -82,6 +95,18 @@ class Block {
   WEFT_DEVICE void phase(const Work& work) const {
     work(__builtin_amdgcn_workitem_id_x());
     __builtin_amdgcn_s_waitcnt(0);
+    meet();
+  }
+
+  /// The same, but stores to other GPUs may still be on their way.
+  template <typename Work>
+  WEFT_DEVICE void hasty_phase(const Work& work) const {
+    work(__builtin_amdgcn_workitem_id_x());
+    meet();
+  }
+
+ private:
+  WEFT_DEVICE static void meet() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
     __builtin_amdgcn_s_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");

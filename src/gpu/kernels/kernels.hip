@@ -1,19 +1,31 @@
-// The platform's header must come before the kernels that use it.
+// The platform's headers must come before the kernels that use them.
 #include "gpu/kernels/amdgpu.h"
+#ifdef __gfx950__
+#include "gpu/kernels/gfx950_mx.h"
+#endif
 
-#include "gpu/kernels/lane.h"
-#include "gpu/kernels/transfers.h"
+#include "gpu/kernels/kernels.h"
 
 using namespace weft::gpu;
 
-#define WEFT_KERNEL extern "C" __attribute__((global, amdgpu_flat_work_group_size(block_threads, block_threads))) void
+// With four waves on a SIMD, a compute unit holds two blocks, and so the GPU those of four communicators.
+#define WEFT_KERNEL(waves)                                                                     \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(block_threads, block_threads), \
+                            amdgpu_waves_per_eu(waves))) void
 
-WEFT_KERNEL weft_run_schedule(const Launch launch) {
-  __attribute__((shared)) LaneState state;
-  run_lane(device::Block{}, launch, state);
+WEFT_KERNEL(4) weft_run_group(const GroupLaunch launch) {
+  __attribute__((shared)) GroupState state;
+  run_group(device::Block{}, launch, state);
 }
 
-WEFT_KERNEL weft_run_transfers(const TransferLaunch launch) {
-  __attribute__((shared)) TransferState state;
-  run_transfers(device::Block{}, launch, state);
+WEFT_KERNEL(4) weft_run_packets(const SoloLaunch launch) {
+  __attribute__((shared)) SoloState state;
+  run_solo<Packets>(device::Block{}, launch, state);
 }
+
+WEFT_KERNEL(2) weft_run_compressed(const SoloLaunch launch) {
+  __attribute__((shared)) SoloState state;
+  run_solo<Compressed>(device::Block{}, launch, state);
+}
+
+WEFT_KERNEL(4) weft_do_nothing() {}

@@ -8,12 +8,6 @@
 #include "plan/step.h"
 #include "weft/types.h"
 
-#ifdef __HIP__
-#define WEFT_ANYWHERE __attribute__((host, device))
-#else
-#define WEFT_ANYWHERE
-#endif
-
 namespace weft::gpu {
 
 inline constexpr std::uint32_t wave_threads = 64;
@@ -21,48 +15,49 @@ inline constexpr std::uint32_t block_threads = 512;
 /// A lane keeps the state of each peer in its block's shared memory.
 inline constexpr std::uint32_t max_peers = 512;
 inline constexpr std::uint32_t window_slots = 2;
-/// The transfers of one launch, which fit a kernel's 4 KiB of arguments.
-inline constexpr std::uint32_t max_transfers = 120;
-inline constexpr std::uint8_t no_transfer = 0xff;
-inline constexpr const char* schedule_kernel_name = "weft_run_schedule";
-inline constexpr const char* transfer_kernel_name = "weft_run_transfers";
+/// Every count and flag starts with this value, so that each job wraps round within its first few messages.
+inline constexpr std::uint32_t first_message = UINT32_MAX - 2 * window_slots + 1;
+
+inline constexpr const char* group_kernel_name = "weft_run_group";
+inline constexpr const char* packet_kernel_name = "weft_run_packets";
+inline constexpr const char* compressed_kernel_name = "weft_run_compressed";
+/// Does nothing, for benchmarks to compare a small call with.
+inline constexpr const char* empty_kernel_name = "weft_do_nothing";
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's members are not for device code in every toolchain
 
-/// One lane's flags, which the peer writes and the owner polls.
+/// One lane's flags, which one rank writes and another polls.
 struct alignas(128) Mailbox {
-  std::uint64_t flags[window_slots];  ///< signature << 32 | the number, from 1, of the message in that slot
-  std::uint32_t released;             ///< how many of the owner's messages the peer has finished with
+  std::uint64_t flags[window_slots];  ///< signature << 32 | the number of the message in that slot, plus 1
+  std::uint32_t released;             ///< how many of the reader's messages the writer has finished with
   std::uint32_t bytes[window_slots];  ///< the length of each message, for the network proxy
+  std::uint64_t offer;                ///< the flag of the writer's next message, if it offers its buffers for that call
+  std::uint64_t offered_input;        ///< as the reader addresses them
+  std::uint64_t offered_output;
 };
 
-/// One lane's counts for one peer. They live on the GPU, so that a launch does not depend on those before it.
-struct Counters {
-  std::uint32_t posted;
-  std::uint32_t released;
-  std::uint64_t bytes_sent;
-};
-
-/// One direction between two ranks: a mailbox and `window_slots` slots for each lane.
-struct Window {
-  Mailbox* mailboxes;
-  std::byte* slots;
-
-  [[nodiscard]] WEFT_ANYWHERE std::uint64_t slot(std::uint32_t lane, std::uint32_t message,
-                                                 std::uint32_t slot_bytes) const {
-    return reinterpret_cast<std::uint64_t>(slots) +
-           std::uint64_t{lane * window_slots + message % window_slots} * slot_bytes;
-  }
-};
-
-/// How a kernel reaches one peer.
-struct Connection {
-  Window in;                  ///< which the peer writes
-  Window out;                 ///< which this rank writes
-  Counters* counters;         ///< for each lane
+/// How one lane reaches one peer.
+struct Route {
+  Mailbox* inbox;
+  Mailbox* outbox;
+  std::byte* in;  ///< `window_slots` slots each
+  std::byte* out;
   const std::uint32_t* gone;  ///< the host sets this when the peer has left
   std::int32_t rank;
   std::uint32_t slot_bytes;
+};
+
+/// They live on the GPU, so that a launch does not depend on those before it, and can be replayed.
+struct Counters {
+  std::uint32_t posted = first_message;
+  std::uint32_t released = first_message;
+  std::uint64_t bytes_sent = 0;
+};
+
+/// A peer has one for each lane: those for collectives, for transfers, and for packets.
+struct Link {
+  Route route;
+  Counters counters;
 };
 
 enum class Fault : std::uint32_t { none, mismatch, departure };
@@ -70,10 +65,23 @@ enum class Fault : std::uint32_t { none, mismatch, departure };
 /// In pinned host memory: how the host stops kernels, and how they report.
 struct Status {
   std::uint32_t stop;
+  std::uint32_t now;    ///< the host's clock, in tenths of a second from 1
   std::uint64_t fault;  ///< the peer's rank << 32 | a Fault
+  std::uint64_t stall;  ///< the peer's rank << 32 | the tenths for which a thread has been waiting for it
 };
 
-// NOLINTEND(modernize-avoid-c-arrays)
+/// How blocks share out a launch's lanes. All 0 between launches.
+struct Tickets {
+  std::uint32_t taken;
+  std::uint32_t finished;
+};
+
+/// In pinned host memory: what a call's first lane took, in ticks of the GPU's clock. `end` is written last.
+struct Timing {
+  std::uint64_t start;
+  std::uint64_t waited;
+  std::uint64_t end;
+};
 
 /// A plan::Schedule in GPU memory.
 struct Program {
@@ -82,45 +90,82 @@ struct Program {
   const std::uint32_t* steps_before;
   const std::uint32_t* sent;
   const std::uint32_t* received;
-  const Connection* connections;
+  Link* const* links;        ///< each peer's first
+  const Program* zero_copy;  ///< what to run instead if all ranks offer their buffers
   std::uint32_t peers;
 };
 
-/// The schedule kernel's argument. It is launched with one block for each lane of the pipeline.
-struct Launch {
+/// One collective.
+struct Work {
   plan::Pipeline pipeline;
-  Program program;
+  const Program* program;
   const std::byte* input;
   std::byte* output;
-  std::uint32_t* next_lane;  ///< 0 between launches
-  Status* status;
-
-  std::uint32_t signature;
-  std::uint32_t ranks;
-  DataType type;
-  ReduceOp op;
+  const std::uint64_t* shared_input;  ///< plan::Displacements, if this rank offers its buffers
+  const std::uint64_t* shared_output;
+  Timing* timing;  ///< or null
   plan::Factor factor;
+  std::uint32_t signature;
+  std::uint8_t type;
+  std::uint8_t op;
+  std::uint8_t compression;
+  plan::Protocol protocol;
 };
 
+inline constexpr std::uint8_t no_transfer = 0xff;
+/// The chunk of a copy within a rank.
+inline constexpr std::uint32_t copy_chunk_bytes = 256 << 10;
+
 struct Transfer {
-  const Connection* connection;
+  enum class Kind : std::uint8_t { send, receive, copy };
+
+  void* other;  ///< the peer's first Link, or what a copy reads
   std::byte* data;
   std::uint64_t bytes;
   std::uint32_t signature;
-  bool sends;
+  Kind kind;
   std::uint8_t after;  ///< the one before it in the same queue, or `no_transfer`
 };
 
-/// The transfer kernel's argument.
-struct TransferLaunch {
-  std::uint32_t* next_lane;
+/// What all of a communicator's launches share.
+struct Context {
+  Tickets* tickets;
   Status* status;
-  std::uint32_t first_lane;  ///< in the windows; those before it are for collectives
-  std::uint32_t lanes;
-  std::uint32_t blocks;  ///< the lanes that have work
-  std::uint32_t count;
-  Transfer transfers[max_transfers];  // NOLINT(modernize-avoid-c-arrays)
+  std::uint32_t ranks;
+  std::uint32_t first_transfer_lane;
+  std::uint32_t first_packet_lane;
 };
-static_assert(sizeof(TransferLaunch) <= 4096);
+
+/// The argument of a kernel that runs one collective, with a block for each lane.
+struct SoloLaunch {
+  Context context;
+  Work work;
+};
+
+inline constexpr std::uint32_t transfers_per_item = sizeof(Work) / sizeof(Transfer);
+inline constexpr std::uint32_t max_items = 31;
+inline constexpr std::uint32_t max_transfers = max_items * transfers_per_item;
+
+/// The argument of the kernel that runs collectives one after the other, and then transfers all at once.
+struct GroupLaunch {
+  Context context;
+  Timing* transfer_timing;
+  std::uint32_t blocks;
+  std::uint32_t works;
+  std::uint32_t transfers;
+  std::uint32_t transfer_lanes;  ///< those that have a chunk
+  std::uint32_t tickets;         ///< the lanes of all works and of the transfers
+  union Item {
+    Work work;
+    Transfer transfers[transfers_per_item];
+  } items[max_items];
+
+  [[nodiscard]] constexpr const Transfer& transfer(std::uint32_t index) const {
+    return items[works + index / transfers_per_item].transfers[index % transfers_per_item];
+  }
+};
+static_assert(sizeof(GroupLaunch) <= 4096, "a kernel's arguments hold 4 KiB");
+
+// NOLINTEND(modernize-avoid-c-arrays)
 
 }  // namespace weft::gpu

@@ -9,8 +9,22 @@ namespace weft::plan {
 
 std::span<const Algorithm* const> algorithms() {
   static constexpr std::array all{&one_shot_algorithm, &two_shot_algorithm, &direct_algorithm, &ring_algorithm,
-                                  &tree_algorithm,     &packed_algorithm,   &relay_algorithm};
+                                  &tree_algorithm,     &packed_algorithm,   &relay_algorithm,  &ordered_algorithm};
   return all;
+}
+
+std::string_view obstacle_to(const Algorithm& algorithm, const Problem& problem) {
+  const std::string_view own = algorithm.obstacle(problem);
+  if (!own.empty() || !reduces(problem.request.collective)) return own;
+  const Rounding rounding = algorithm.rounding(problem);
+  if (problem.request.ordered && rounding != Rounding::once) return "it does not sum in rank order";
+  if (problem.request.is_compressed() && rounding == Rounding::at_each_hop) return "it would quantise at every hop";
+  return {};
+}
+
+bool is_all_to_all_on_one_host(const Problem& problem) {
+  return !has_root(problem.request.collective) && problem.on_one_host() && problem.graph.size() > 1 &&
+         problem.graph.fabric_of(0).all_pairs_allowed();
 }
 
 std::vector<const Algorithm*> parse_algorithms(std::string_view list) {

@@ -20,12 +20,16 @@ struct Problem {
   [[nodiscard]] bool on_one_host() const { return graph.host_count() == 1; }
 };
 
+/// How often a reduction rounds a value on its way into the result.
+enum class Rounding : std::uint8_t { once, once_a_level, at_each_hop };
+
 /// A way to run collectives: a pure function from a problem to any one rank's schedule.
 struct Algorithm {
   std::string_view name;
   /// Why it cannot serve a problem; empty if it can.
   std::string_view (*obstacle)(const Problem&);
   Schedule (*build)(const Problem&, Rank);
+  Rounding (*rounding)(const Problem&) = [](const Problem&) { return Rounding::at_each_hop; };
 };
 
 extern const Algorithm one_shot_algorithm;
@@ -35,6 +39,13 @@ extern const Algorithm ring_algorithm;
 extern const Algorithm tree_algorithm;
 extern const Algorithm packed_algorithm;
 extern const Algorithm relay_algorithm;
+extern const Algorithm ordered_algorithm;
+
+/// The algorithm's own obstacle, or else that it rounds more often than the request allows.
+std::string_view obstacle_to(const Algorithm& algorithm, const Problem& problem);
+
+/// Whether the collective has no root and every rank may put to every other without the network.
+bool is_all_to_all_on_one_host(const Problem& problem);
 
 /// All algorithms. Where two are equally fast, the earlier is chosen.
 std::span<const Algorithm* const> algorithms();

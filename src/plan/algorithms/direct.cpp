@@ -1,5 +1,7 @@
 // Every block goes straight between its owner and each other rank, which uses each link of a mesh once each way.
 
+#include <algorithm>
+
 #include "plan/algorithms/exchange.h"
 #include "plan/algorithms/hierarchy.h"
 
@@ -13,10 +15,14 @@ Schedule build(const Problem& problem, Rank rank) {
   Schedule schedule = problem.is_exchange()
                           ? exchange(problem, rank, Effort::shallow)
                           : along_trees(problem, rank, Hierarchy{problem, rank, Effort::shallow, star}.family());
-  schedule.direct_exchange = (problem.is(Collective::all_to_all) || problem.is(Collective::all_gather)) &&
-                             problem.on_one_host() && problem.graph.size() > 1 &&
-                             problem.graph.fabric_of(0).all_pairs_allowed();
+  schedule.direct = is_all_to_all_on_one_host(problem);
   return schedule;
+}
+
+/// A rank that relays around a dead link also adds its own share.
+Rounding rounding(const Problem& problem) {
+  if (!std::ranges::all_of(problem.graph.fabrics(), &Fabric::all_pairs_allowed)) return Rounding::at_each_hop;
+  return problem.on_one_host() ? Rounding::once : Rounding::once_a_level;
 }
 
 std::string_view size_obstacle(const Problem& problem) {
@@ -33,9 +39,9 @@ std::string_view two_shot_obstacle(const Problem& problem) {
 
 }  // namespace
 
-const Algorithm direct_algorithm{"direct", direct_obstacle, build};
+const Algorithm direct_algorithm{"direct", direct_obstacle, build, rounding};
 
 /// The direct AllReduce in which each rank sums one share and hands the sum to all.
-const Algorithm two_shot_algorithm{"two-shot", two_shot_obstacle, build};
+const Algorithm two_shot_algorithm{"two-shot", two_shot_obstacle, build, rounding};
 
 }  // namespace weft::plan

@@ -13,6 +13,23 @@ struct Branch {
   Slice slice;
 };
 
+/// The seat of the sender's host to which a block travels: its receiver's, or the one from which it leaves the host.
+int last_seat(const RankGraph& graph, Rank sender, Rank receiver) {
+  const Fabric& fabric = graph.fabric_of(graph.host_of(sender));
+  const int from = graph.seat_of(sender);
+  const int to = graph.seat_of(receiver) % fabric.seats();
+  const bool same_rail = fabric.rail_of(fabric.site_of(from)) == fabric.rail_of(fabric.site_of(to));
+  return graph.host_of(receiver) != graph.host_of(sender) && same_rail ? from : to;
+}
+
+std::vector<Rank> ranks_along(const RankGraph& graph, const std::vector<int>& seats, Rank sender, Rank receiver) {
+  std::vector<Rank> path;
+  path.reserve(seats.size() + 1);
+  for (const int seat : seats) path.push_back(graph.ranks_of(graph.host_of(sender))[seat]);
+  if (path.back() != receiver) path.push_back(receiver);
+  return path;
+}
+
 class Exchange {
  public:
   Exchange(const Problem& problem, Effort effort) : problem_{problem}, effort_{effort} {
@@ -60,17 +77,10 @@ class Exchange {
     const bool scatters = problem_.is(Collective::scatter);
     if ((gathers && receiver != problem_.request.root) || (scatters && sender != problem_.request.root)) return;
     const RankGraph& graph = problem_.graph;
-    const int host = graph.host_of(sender);
-    const Fabric& fabric = graph.fabric_of(host);
-    const int from = graph.seat_of(sender);
-    const bool remote = graph.host_of(receiver) != host;
-    int to = graph.seat_of(receiver) % fabric.seats();
-    if (remote && fabric.rail_of(fabric.site_of(from)) == fabric.rail_of(fabric.site_of(to))) to = from;
-    for (const Branch& branch : branches(fabric, from, to)) {
-      path_.clear();
-      for (const int seat : branch.seats) path_.push_back(graph.ranks_of(host)[seat]);
-      if (remote) path_.push_back(receiver);
-      plan.send(path_, branch.slice, gathers ? 0 : receiver, scatters ? 0 : sender);
+    const Fabric& fabric = graph.fabric_of(graph.host_of(sender));
+    for (const Branch& branch : branches(fabric, graph.seat_of(sender), last_seat(graph, sender, receiver))) {
+      plan.send(ranks_along(graph, branch.seats, sender, receiver), branch.slice, gathers ? 0 : receiver,
+                scatters ? 0 : sender);
     }
   }
 
@@ -78,7 +88,6 @@ class Exchange {
   Effort effort_;
   std::uint32_t grains_ = 1;
   std::map<std::tuple<const Fabric*, int, int>, std::vector<Branch>> branches_;
-  std::vector<Rank> path_;
 };
 
 std::string_view relay_obstacle(const Problem& problem) {
@@ -91,6 +100,13 @@ Schedule build_relay(const Problem& problem, Rank rank) { return exchange(proble
 }  // namespace
 
 Schedule exchange(const Problem& problem, Rank rank, Effort effort) { return Exchange{problem, effort}.build(rank); }
+
+std::vector<Rank> shortest_path(const Problem& problem, Rank sender, Rank receiver) {
+  const RankGraph& graph = problem.graph;
+  const Forest& forest = problem.forests.get(graph.fabric_of(graph.host_of(sender)), Effort::shallow,
+                                             Demand::Kind::exchange, graph.seat_of(sender));
+  return ranks_along(graph, forest.trees[0].path_to(last_seat(graph, sender, receiver)), sender, receiver);
+}
 
 /// Splits each pair's block over several routes, so that no link is the lone bottleneck.
 const Algorithm relay_algorithm{"relay", relay_obstacle, build_relay};

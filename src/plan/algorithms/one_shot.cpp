@@ -19,6 +19,7 @@ bool has_one_rail(const Fabric* fabric) {
 std::string_view obstacle(const Problem& problem) {
   const RankGraph& graph = problem.graph;
   if (!problem.is(Collective::all_reduce)) return not_for_this_collective;
+  if (problem.request.is_compressed()) return "ranks would get different bits";
   if (!std::ranges::all_of(graph.fabrics(), &Fabric::all_pairs_allowed)) return "it would use a dead link";
   if (problem.on_one_host()) return {};
   if (graph.size() > max_ranks_across_hosts) return "between hosts it is for up to 16 ranks";
@@ -28,11 +29,13 @@ std::string_view obstacle(const Problem& problem) {
 Schedule build(const Problem& problem, Rank rank) {
   ScheduleBuilder plan{rank, 1};
   plan.exchange_and_reduce(problem.graph.size());
-  return std::move(plan).finish();
+  Schedule schedule = std::move(plan).finish();
+  schedule.direct = is_all_to_all_on_one_host(problem);
+  return schedule;
 }
 
 }  // namespace
 
-const Algorithm one_shot_algorithm{"one-shot", obstacle, build};
+const Algorithm one_shot_algorithm{"one-shot", obstacle, build, [](const Problem&) { return Rounding::once; }};
 
 }  // namespace weft::plan

@@ -222,11 +222,7 @@ void Connection::deliver(const Frame& frame, const std::byte* copy) {
     return;
   }
   const std::string_view payload{reinterpret_cast<const char*>(copy), frame.bytes};
-  if (frame.kind == Frame::Kind::failure) {
-    throw Error{frame.signature == static_cast<std::uint32_t>(ErrorCode::invalid_usage) ? ErrorCode::invalid_usage
-                                                                                        : ErrorCode::remote,
-                printable(payload, 1024)};
-  }
+  if (frame.kind == Frame::Kind::failure) throw failure_in(frame, payload);
   const auto link = std::ranges::find(links_, frame.rail, &RailLink::rail);
   if (frame.kind > Frame::Kind::failure || link == links_.end()) {
     fail(ErrorCode::remote, "{} sent a broken frame.", context_.health.name_of(peer_));
@@ -332,12 +328,16 @@ bool Connection::is_idle() const {
 void Connection::announce(const Error& failure) {
   if (!std::exchange(announced_, true)) {
     for (TcpStream* stream : {&streams_.front(), &knock_}) {
-      stream->send_copy({.kind = Frame::Kind::failure, .signature = static_cast<std::uint32_t>(failure.code())},
-                        failure.what());
+      stream->send_copy(frame_of(failure), failure.what());
     }
   }
   streams_.front().write();
   if (context_.health.rank() < peer_) knock_.write();
+}
+
+void Connection::hang_up() {
+  for (TcpStream& stream : streams_) stream.close();
+  knock_.close();
 }
 
 bool Connection::say_goodbye() {

@@ -48,6 +48,7 @@ class Connection final : private RailLink::Owner {
   [[nodiscard]] bool peer_is_gone() const { return gone_; }
 
   void announce(const Error& failure);
+  void hang_up();
   /// To be called until it returns true: makes sure that all has arrived, then waits for the peer to hang up.
   bool say_goodbye();
 

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "diag/fail.h"
+
 namespace weft::transport {
 
 /// What ranks on different hosts tell each other, over any path. `bytes` of payload go with it.
@@ -29,6 +31,17 @@ struct Frame {
   std::uint32_t reserved;
 };
 static_assert(sizeof(Frame) == 32);
+
+/// A failure as a frame, whose payload is its text, and back.
+inline Frame frame_of(const Error& failure) {
+  return {.kind = Frame::Kind::failure,
+          .sequence = static_cast<std::uint32_t>(failure.lost_rank()),
+          .signature = static_cast<std::uint32_t>(failure.code())};
+}
+inline Error failure_in(const Frame& frame, std::string_view payload) {
+  return as_seen_by_peers(static_cast<ErrorCode>(frame.signature), printable(payload, 1024),
+                          static_cast<int>(frame.sequence));
+}
 
 /// Takes the frames that a path receives. Throws for one that makes no sense.
 class FrameSink {

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
-
 #include <utility>
 
 #include "os/thread.h"
@@ -18,41 +16,6 @@ constexpr std::size_t max_rails = 32;
 /// for it to hang up, since closing first could reset the connection and lose what the kernel still holds.
 constexpr auto deliver_for = 30min;
 constexpr auto linger_for = 5s;
-
-/// A process that exits without destroying its communicators still owes its peers what it has sent.
-class OpenNetworks {
- public:
-  static void add(Network* network) {
-    const std::scoped_lock lock{self().mutex_};
-    self().networks_.emplace(network, getpid());
-  }
-
-  static void remove(Network* network) {
-    const std::scoped_lock lock{self().mutex_};
-    self().networks_.erase(network);
-  }
-
- private:
-  static OpenNetworks& self() {
-    static OpenNetworks* const instance = [] {
-      std::atexit(close_all);
-      return new OpenNetworks;
-    }();
-    return *instance;
-  }
-
-  /// A forked child has the list too, but none of it is its own; nor may it wait for a lock whose holder it lacks.
-  static void close_all() {
-    const std::unique_lock lock{self().mutex_, std::try_to_lock};
-    if (!lock) return;
-    for (const auto& [network, owner] : self().networks_) {
-      if (owner == getpid()) network->close();
-    }
-  }
-
-  std::mutex mutex_;
-  std::map<Network*, pid_t> networks_;
-};
 
 cpu_set_t allowed_cpus_near(const Rail& rail) {
   cpu_set_t cpus = rail.near_cpus();
@@ -90,11 +53,11 @@ void Network::start(std::vector<Card> cards, std::function<void()> last_call) {
   last_call_ = std::move(last_call);
   context_.cards = std::move(cards);
   thread_ = os::start_thread("weft-network", [this] { serve(); });
-  OpenNetworks::add(this);
+  at_exit_.emplace([this] { close(); });
 }
 
 Network::~Network() {
-  OpenNetworks::remove(this);
+  at_exit_.reset();
   close();
 }
 
@@ -119,6 +82,13 @@ void Network::close() noexcept {
     hang_up = delivered ? std::min(hang_up, Clock::now() + linger_for) : give_up;
     if (!done && !moved) sleep(1ms);
   }
+}
+
+void Network::hang_up() {
+  close();
+  const std::scoped_lock lock{mutex_};
+  for (auto& entry : connections_) entry.second.hang_up();
+  listener_.close();
 }
 
 std::string Network::why_not_registrable(const Region& region) const {

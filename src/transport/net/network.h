@@ -4,6 +4,7 @@
 #include <mutex>
 #include <thread>
 
+#include "os/at_exit.h"
 #include "transport/net/connection.h"
 
 namespace weft::transport {
@@ -36,9 +37,10 @@ class Network {
   void register_buffer(const std::byte* data, std::size_t bytes);
   void deregister_buffer(const std::byte* data, std::size_t bytes);
 
-  /// Waits until the peers have all that was sent. The windows are in use until
-  /// destruction.
+  /// Waits until the peers have all that was sent. The windows are in use until destruction.
   void close() noexcept;
+  /// For a communicator that has failed: lets the peers see now that this rank has gone.
+  void hang_up();
   [[nodiscard]] bool is_closing() const { return stopping_; }
 
   [[nodiscard]] std::mutex& mutex() { return mutex_; }
@@ -75,6 +77,8 @@ class Network {
   std::atomic<bool> has_arrivals_{false};
   std::atomic<bool> stopping_{false};
   std::thread thread_;
+  /// A process that exits without destroying its communicators still owes its peers what it has sent.
+  std::optional<os::AtExit> at_exit_;
 };
 
 }  // namespace weft::transport

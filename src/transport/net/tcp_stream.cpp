@@ -14,15 +14,6 @@ namespace {
 constexpr std::chrono::seconds dial_patience{20};
 constexpr std::size_t max_payload_bytes = 16 << 20;
 
-/// A host that has gone silent ends the stream after about half a minute.
-void keep_alive(int fd) {
-  const auto set = [&](int level, int option, int value) { setsockopt(fd, level, option, &value, sizeof value); };
-  set(SOL_SOCKET, SO_KEEPALIVE, 1);
-  set(IPPROTO_TCP, TCP_KEEPIDLE, 10);
-  set(IPPROTO_TCP, TCP_KEEPINTVL, 4);
-  set(IPPROTO_TCP, TCP_KEEPCNT, 5);
-}
-
 }  // namespace
 
 void TcpStream::dial(const SocketAddress& address, const std::string& peer, const Hello& hello) {
@@ -32,9 +23,17 @@ void TcpStream::dial(const SocketAddress& address, const std::string& peer, cons
   queue_.push_front({std::bit_cast<std::array<char, sizeof(Frame)>>(hello), nullptr, 0, {}});
 }
 
-void TcpStream::adopt(Socket socket) {
-  socket_ = std::move(socket);
-  keep_alive(socket_.fd());
+void TcpStream::adopt(Socket socket) { socket_ = std::move(socket); }
+
+// The peer's kernel answers these probes, so a process that is stopped does not count as silent.
+void TcpStream::end_if_silent_for(std::chrono::milliseconds limit) const {
+  const auto set = [&](int level, int option, int value) {
+    setsockopt(socket_.fd(), level, option, &value, sizeof value);
+  };
+  set(SOL_SOCKET, SO_KEEPALIVE, 1);
+  set(IPPROTO_TCP, TCP_KEEPIDLE, 1);
+  set(IPPROTO_TCP, TCP_KEEPINTVL, 1);
+  set(IPPROTO_TCP, TCP_USER_TIMEOUT, static_cast<int>(std::clamp<std::int64_t>(limit.count(), 1, INT32_MAX)));
 }
 
 void TcpStream::send(const Frame& frame, const std::byte* payload) {
@@ -54,6 +53,7 @@ void TcpStream::send_copy(Frame frame, std::string payload) {
 
 /// What the peer sent before it went may still be there to read, so only reading ends the stream.
 void TcpStream::broke(int error_number) {
+  fell_silent_ = fell_silent_ || (error_number != ECONNRESET && error_number != EPIPE && error_number != ECONNREFUSED);
   refuses_writes_ = true;
   queue_.clear();
   if (!dialled_) return;

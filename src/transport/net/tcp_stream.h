@@ -15,6 +15,7 @@ class TcpStream {
   void dial(const SocketAddress& address, const std::string& peer, const Hello& hello);
   /// Takes a socket that a Listener has let in.
   void adopt(Socket socket);
+  void end_if_silent_for(std::chrono::milliseconds limit) const;
 
   /// `payload` must stay valid until the stream is idle.
   void send(const Frame& frame, const std::byte* payload);
@@ -31,6 +32,8 @@ class TcpStream {
   [[nodiscard]] bool has_socket() const { return socket_.fd() >= 0; }
   [[nodiscard]] bool is_established() const { return has_socket() && !dialled_; }
   [[nodiscard]] bool has_ended() const { return ended_; }
+  /// Whether it ended for want of an answer, rather than by the peer's kernel.
+  [[nodiscard]] bool fell_silent() const { return fell_silent_; }
   [[nodiscard]] bool is_idle() const { return queue_.empty(); }
   [[nodiscard]] bool is_inside_a_frame() const { return current_.has_value(); }
   void watch(std::vector<pollfd>& descriptors) const;
@@ -54,6 +57,7 @@ class TcpStream {
   Socket socket_;
   std::optional<Dial> dialled_;  ///< until the verdict has come
   bool ended_ = false;
+  bool fell_silent_ = false;
   bool refuses_writes_ = false;
   std::deque<Outgoing> queue_;
   std::size_t written_ = 0;  ///< of the first in the queue

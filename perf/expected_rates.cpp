@@ -1,0 +1,46 @@
+#include "expected_rates.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "plan/fabric.h"
+#include "topology/discovery/host.h"
+#include "topology/discovery/visibility.h"
+#include "topology/load.h"
+
+namespace weft::perf {
+
+std::vector<double> expected_rates(const std::vector<std::string>& bus_ids) {
+  const auto setting = [](const char* name) {
+    return std::string{std::getenv(name) != nullptr ? std::getenv(name) : ""};
+  };
+  const bool pretends = !setting("WEFT_TOPO").empty();
+  if (!pretends && bus_ids.front().empty()) return {};
+  const std::string source = setting(pretends ? "WEFT_TOPO" : "NCCL_TOPO_FILE");
+  const topology::Topology graph =
+      source.empty() ? topology::discover(topology::visible_kfd_nodes()) : topology::load(source);
+  std::vector<int> gpus;
+  for (const std::string& id : bus_ids) {
+    const auto address = topology::PciAddress::parse(id);
+    const auto gpu = pretends  ? static_cast<int>(gpus.size())
+                     : address ? topology::gpu_at(graph, *address)
+                               : std::nullopt;
+    if (!gpu) return {};
+    gpus.push_back(*gpu);
+  }
+
+  const plan::Fabric fabric{graph, gpus};
+  std::vector<double> rates;
+  for (int from = 0; from < fabric.seats(); ++from) {
+    for (int to = 0; to < fabric.seats(); ++to) {
+      double& slowest = rates.emplace_back(0);
+      for (const int resource : fabric.route(fabric.site_of(from), fabric.site_of(to)).resources) {
+        const double rate = fabric.resources()[resource].gb_per_s;
+        slowest = slowest == 0 ? rate : std::min(slowest, rate);
+      }
+    }
+  }
+  return rates;
+}
+
+}  // namespace weft::perf

@@ -1,0 +1,79 @@
+#include "comm/borrower.h"
+
+#include "comm/allocations.h"
+#include "os/thread.h"
+
+namespace weft::comm {
+
+std::uint64_t Loan::this_process() {
+  static const std::uint64_t token = transport::random_secret()[0];
+  return token + getpid();  // a forked child has the token too
+}
+
+Borrower::Borrower(const transport::Secret& secret, std::optional<Device> device)
+    : device_{device},
+      listener_{transport::SocketAddress::any_local(), secret},
+      thread_{os::start_thread("weft-borrower", [this] { run(); })} {}
+
+Borrower::~Borrower() {
+  stop_.ring();
+  thread_.join();
+}
+
+std::shared_ptr<std::byte> Borrower::map(const Loan& loan, const os::Descriptor& file) const {
+  const bool is_own = loan.process == Loan::this_process();
+  if (loan.kind == Loan::Kind::host) {
+    for (const auto& allocation : is_own ? HostAllocations::all() : decltype(HostAllocations::all()){}) {
+      if (allocation->map.data() == loan.address) return {allocation, loan.address};
+    }
+    const auto map = std::make_shared<os::MemoryMap>(file);
+    return {map, map->data()};
+  }
+  const hip::Runtime& runtime = *device_.value().runtime;
+  if (is_own) {
+    hip::enable_peer_access(runtime, loan.device);
+    return {std::shared_ptr<void>{}, loan.address};
+  }
+  runtime.check(loan.exported, "export it with hipIpcGetMemHandle");
+  return hip::open_ipc(runtime, loan.ipc);
+}
+
+void Borrower::serve(const transport::Listener::Arrival& caller) {
+  const transport::Deadline deadline = transport::Clock::now() + std::chrono::seconds{2};
+  const auto loan = transport::from_bytes<Loan>(caller.socket.read(sizeof(Loan), deadline));
+  const std::pair key{caller.hello.rank, loan.id};
+  mapped_.erase(key);
+  if (loan.kind == Loan::Kind::over) return;
+  std::string outcome;
+  try {
+    auto memory =
+        map(loan, loan.kind == Loan::Kind::host ? caller.socket.receive_descriptor(deadline) : os::Descriptor{});
+    outcome = pack_value(transport::to_bytes(memory.get()));
+    mapped_[key] = std::move(memory);
+  } catch (const Error& error) {
+    outcome = pack_error(error);
+  }
+  caller.socket.send(outcome, deadline);
+}
+
+void Borrower::run() {
+  std::optional<hip::OutsideCapture> outside;
+  if (device_) {
+    device_->runtime->set_device(device_->number);
+    outside.emplace(*device_->runtime);
+  }
+  while (!stop_.has_rung()) {
+    std::vector<pollfd> descriptors{stop_.watch()};
+    listener_.watch(descriptors);
+    poll(descriptors.data(), descriptors.size(), -1);
+    try {
+      if (const auto caller = listener_.accept({})) serve(*caller);
+    } catch (const std::exception& error) {
+      log(LogLevel::info, error.what());  // the lender gives up, and says so
+      std::this_thread::sleep_for(std::chrono::milliseconds{10});
+    }
+  }
+  mapped_.clear();
+}
+
+}  // namespace weft::comm

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <bit>
+#include <string>
+#include <vector>
+
+#include "plan/collective.h"
+
+namespace weft::comm {
+
+/// What ranks must agree about in a call, and which call it is. Plain bytes.
+struct CallRecord {
+  /// The first are those of plan::Collective.
+  enum class Kind : std::uint8_t { barrier = plan::collective_names.size(), split, send, receive };
+  static constexpr std::size_t kinds = static_cast<std::size_t>(Kind::receive) + 1;
+
+  /// From 1, among the communicator's collectives or among a pair's transfers in one direction. Calls that are captured
+  /// in graphs are counted apart, since ranks may put other calls between them in different places.
+  std::uint64_t number = 0;
+  std::uint64_t count = 0;
+  std::uint32_t signature = 0;
+  std::int32_t other = 0;  ///< the root or the peer
+  Kind kind{};
+  std::uint8_t type = 0;
+  std::uint8_t op = 0;
+  std::uint8_t compression = 0;
+  bool on_gpu = false;
+  bool captured = false;
+  std::uint16_t reserved = 0;
+
+  [[nodiscard]] bool is_transfer() const { return kind >= Kind::send; }
+  [[nodiscard]] bool reduces() const {
+    return kind < Kind::barrier && plan::reduces(static_cast<plan::Collective>(kind));
+  }
+  /// Calls that only copy may describe the same bytes in different types.
+  [[nodiscard]] bool type_matters() const { return reduces() || compression != 0; }
+  [[nodiscard]] std::uint64_t bytes() const { return count * size_of(static_cast<DataType>(type)); }
+
+  [[nodiscard]] std::string_view name() const;
+  [[nodiscard]] std::string_view type_name() const;
+  [[nodiscard]] std::string_view op_name() const;
+  /// As in "all_reduce #118 (sum of 4096 float32 on the CPU)".
+  [[nodiscard]] std::string describe() const;
+};
+
+/// A rank's last calls. One thread at a time adds to it, without a lock, and any may read.
+class CallLog {
+ public:
+  static constexpr std::size_t capacity = 1024;
+
+  explicit CallLog(int ranks) : transfers_(std::size_t{4} * ranks) {}
+
+  /// Gives the call its number and its signature. A collective's covers all before it too, so that a message left over
+  /// from ranks that disagreed is never taken for part of a later call.
+  void add(CallRecord& call) {
+    Sequence& sequence =
+        call.is_transfer() ? transfers_[4 * call.other + (call.kind == CallRecord::Kind::send ? 2 : 0) + call.captured]
+                           : collectives_[call.captured];
+    const std::uint64_t what =
+        call.is_transfer() ? 0 : static_cast<std::uint64_t>(call.other) << 8 | static_cast<std::uint8_t>(call.kind);
+    const std::uint64_t how =
+        (call.type_matters() ? call.type << 8 | call.op << 4 | call.compression << 1 : 0) | call.on_gpu;
+    const std::uint64_t mixed =
+        ((sequence.digest + 1 + call.bytes() * 0x9e37'79b9'7f4a'7c15) ^ (what << 16 | how)) * 0xbf58'476d'1ce4'e5b9;
+    sequence.digest = mixed ^ mixed >> 29;
+    call.number = ++sequence.calls;
+    call.signature = static_cast<std::uint32_t>(mixed >> 32);
+
+    const std::uint64_t index = added_.load(std::memory_order_relaxed);
+    const auto words = std::bit_cast<std::array<std::uint64_t, 4>>(call);
+    // Releases, so that a reader who sees any of these words also sees a count that condemns the old entry.
+    for (std::size_t i = 0; i < words.size(); ++i) {
+      ring_[index % capacity][i].store(words[i], std::memory_order_release);
+    }
+    added_.store(index + 1, std::memory_order_release);
+    Total& total = totals_[static_cast<int>(call.kind)];
+    total.calls.store(total.calls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    total.bytes.store(total.bytes.load(std::memory_order_relaxed) + call.bytes(), std::memory_order_relaxed);
+  }
+
+  [[nodiscard]] std::uint64_t added() const { return added_.load(std::memory_order_acquire); }
+  /// Oldest first.
+  [[nodiscard]] std::vector<CallRecord> last(std::size_t most = capacity) const;
+  /// A line for each kind of call that was made: its name, the calls, and the bytes that their counts stand for.
+  [[nodiscard]] std::string totals() const;
+
+ private:
+  struct Sequence {
+    std::uint64_t calls = 0;
+    std::uint64_t digest = 0;
+  };
+  struct Total {
+    std::atomic<std::uint64_t> calls;
+    std::atomic<std::uint64_t> bytes;
+  };
+
+  std::atomic<std::uint64_t> added_{0};
+  std::array<Sequence, 2> collectives_;
+  std::vector<Sequence> transfers_;
+  std::array<Total, CallRecord::kinds> totals_{};
+  std::array<std::array<std::atomic<std::uint64_t>, 4>, capacity> ring_{};
+};
+
+}  // namespace weft::comm

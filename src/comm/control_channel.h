@@ -1,0 +1,96 @@
+#pragma once
+
+#include <deque>
+#include <list>
+
+#include "comm/meeting.h"
+#include "os/wakeup.h"
+#include "transport/health.h"
+#include "transport/net/tcp_stream.h"
+
+namespace weft::comm {
+
+/// How ranks talk about their health, apart from the data. Not thread-safe, and only `poll` blocks.
+///
+/// Each rank stays connected to the next that has not said goodbye, and so to the one before: a rank's death shows at
+/// two others, and that of a host at two other hosts. All else is a short call to the rank concerned, so nothing
+/// depends on a rank in between, which may be stopped.
+class ControlChannel {
+ public:
+  enum class Topic : std::uint32_t { testimony, goodbye, question, roll_call, shrink };
+
+  class Owner {
+   public:
+    /// Returns the answer, for the topics that have one.
+    virtual std::optional<std::string> hear(int rank, Topic topic, std::string_view message) = 0;
+    /// A neighbour in the ring has gone without a goodbye.
+    virtual void lose(int rank, bool fell_silent) = 0;
+    /// A rank that was asked no longer listens.
+    virtual void miss(int rank) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  ControlChannel(Meeting& meeting, transport::Health& health, Owner& owner, std::chrono::milliseconds silence_limit);
+
+  /// Whether the next rank has taken this one's call.
+  [[nodiscard]] bool is_in_the_ring() const { return in_the_ring_; }
+  void tell_neighbours(Topic topic, const std::string& message);
+  /// The answer comes as a testimony.
+  void ask(int rank, Topic topic, std::string message, transport::Deadline deadline);
+  [[nodiscard]] bool awaits_answers() const;
+  /// Tells the neighbours and the ranks at each power of two's distance, which do the same.
+  void spread(const Error& failure);
+  [[nodiscard]] bool has_sent_all() const;
+
+  /// Waits for news, for `wakeup` or until `deadline`, and deals with it. A failure that is heard of goes to the
+  /// health.
+  void poll(const os::Wakeup& wakeup, transport::Deadline deadline);
+
+  /// Asks and waits, on any thread.
+  static std::string ask_and_wait(const Meeting& meeting, int rank, Topic topic, const std::string& message,
+                                  transport::Deadline deadline);
+
+ private:
+  enum class Role : std::uint8_t { successor, predecessor, question, notice, guest };
+  struct Errand {
+    int rank;
+    Role role;
+    transport::Frame frame;
+    std::string message;
+    transport::Deadline deadline;
+  };
+  struct Conversation final : transport::FrameSink {
+    Conversation(ControlChannel& of, int with, Role as, transport::Deadline until)
+        : channel{of}, rank{with}, role{as}, deadline{until} {}
+    std::byte* place(const transport::Frame& /*frame*/) override { return nullptr; }
+    void deliver(const transport::Frame& frame, const std::byte* copy) override;
+    [[nodiscard]] bool is_in_ring() const { return role == Role::successor || role == Role::predecessor; }
+
+    ControlChannel& channel;
+    int rank;
+    Role role;
+    transport::Deadline deadline;
+    transport::TcpStream stream;
+    bool was_established = false;
+    bool is_over = false;  ///< it has had its answer, or its goodbye
+  };
+
+  Conversation& dial(int rank, Role role, transport::Deadline deadline);
+  void link_to_next_after(int rank);
+  void admit();
+  /// Returns whether the conversation goes on.
+  bool carry_on(Conversation& conversation);
+
+  const Meeting& meeting_;
+  transport::Listener& listener_;
+  transport::Health& health_;
+  Owner& owner_;
+  std::chrono::milliseconds silence_limit_;
+  std::list<Conversation> conversations_;
+  std::deque<Errand> errands_;  ///< that wait for a socket
+  bool in_the_ring_;
+};
+
+}  // namespace weft::comm

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <mutex>
+
+#include "comm/allocations.h"
+#include "comm/borrower.h"
+#include "gpu/executor.h"
+
+namespace weft::comm {
+
+/// Has all other ranks map this rank's buffers, for calls without copies. They must all be on this host. A buffer that
+/// one of them cannot map is not shared, and the first such says why.
+class Lender {
+ public:
+  /// `borrowers` has the address of each rank's. `gpu` may be null.
+  Lender(const transport::Health& names, const transport::Secret& secret,
+         std::vector<transport::SocketAddress> borrowers, std::optional<Device> device, gpu::Executor* gpu);
+
+  /// For memory from `weft::allocate`, which is lent when it is first asked about. For the thread that runs calls.
+  plan::Displacements of_host(const std::byte* data) {
+    return HostAllocations::generation() == 0 ? nullptr : find_on_host(data);
+  }
+
+  // For GPU memory that is registered. Any thread may call these.
+  void register_on_gpu(const std::byte* data, std::size_t bytes);
+  void deregister_on_gpu(const std::byte* data, std::size_t bytes);
+  plan::Displacements of_gpu(const std::byte* data, std::size_t bytes);
+
+ private:
+  struct HostBuffer {
+    const std::byte* begin;
+    const std::byte* end;
+    std::weak_ptr<HostAllocation> allocation;
+    std::uint64_t id = 0;  ///< once it has been lent, or tried
+    std::vector<std::uint64_t> displacements;
+  };
+  struct GpuBuffer {
+    const std::byte* data;
+    std::size_t bytes;
+    std::uint64_t id;
+    plan::Displacements displacements;
+  };
+
+  plan::Displacements find_on_host(const std::byte* data);
+  void take_stock();
+  /// Empty if that fails.
+  std::vector<std::uint64_t> lend(const Loan& loan, const os::Descriptor* file) const;
+  void call_in(std::uint64_t id) const;
+
+  const transport::Health& names_;
+  transport::Secret secret_;
+  std::vector<transport::SocketAddress> borrowers_;
+  std::optional<Device> device_;
+  gpu::Executor* gpu_;
+  std::atomic<std::uint64_t> last_id_{0};
+  std::uint64_t generation_ = 0;
+  std::vector<HostBuffer> on_host_;  ///< by address
+  std::mutex mutex_;
+  std::vector<GpuBuffer> on_gpu_;
+};
+
+}  // namespace weft::comm

@@ -1,0 +1,137 @@
+// libweft_cuda.so: the functions of hip/abi.h on top of CUDA's runtime, with the kernels compiled in. It exists so that
+// their source can run on real silicon where there is no AMD GPU. The flags and result codes that Weft uses have the
+// same values in both.
+
+// The platform's header must come before the kernels that use it.
+#include "gpu/kernels/nvptx.h"
+
+#include <cuda.h>
+#include <cuda_runtime.h>
+
+#include <bit>
+#include <string_view>
+
+#include "gpu/kernels/kernels.h"
+#include "hip/abi.h"
+
+namespace {
+
+using namespace weft;
+using namespace weft::gpu;
+
+static_assert(hip::error_not_ready == cudaErrorNotReady && hip::error_peer_access_already_enabled == cudaErrorPeerAccessAlreadyEnabled &&
+              hip::memory_unregistered == cudaMemoryTypeUnregistered && hip::memcpy_default == cudaMemcpyDefault &&
+              hip::capture_none == cudaStreamCaptureStatusNone && hip::capture_mode_relaxed == cudaStreamCaptureModeRelaxed &&
+              hip::capture_mode_thread_local == cudaStreamCaptureModeThreadLocal && hip::event_disable_timing == cudaEventDisableTiming &&
+              hip::stream_non_blocking == cudaStreamNonBlocking && hip::host_register_mapped == cudaHostRegisterMapped);
+
+__global__ __launch_bounds__(block_threads) void group_kernel(const __grid_constant__ GroupLaunch launch) {
+  __shared__ GroupState state;
+  run_group(device::Block{}, launch, state);
+}
+
+template <typename Mover>
+__global__ __launch_bounds__(block_threads) void solo_kernel(const __grid_constant__ SoloLaunch launch) {
+  __shared__ SoloState state;
+  run_solo<Mover>(device::Block{}, launch, state);
+}
+
+__global__ void empty_kernel() {}
+
+/// For the two functions that only CUDA's driver has.
+template <typename Function, typename... Arguments>
+int driver(const char* name, Arguments... arguments) {
+  void* function = nullptr;
+  const cudaError_t found = cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
+  return found != cudaSuccess ? static_cast<int>(found) : static_cast<int>(reinterpret_cast<Function*>(function)(arguments...));
+}
+
+}  // namespace
+
+#define WEFT_EXPORT extern "C" __attribute__((visibility("default")))
+#define WEFT_AS(name, parameters, ...) \
+  WEFT_EXPORT int name parameters { return __VA_ARGS__; }
+
+// clang-format off
+WEFT_AS(hipGetLastError, (), cudaGetLastError())
+WEFT_AS(hipGetDeviceCount, (int* count), cudaGetDeviceCount(count))
+WEFT_AS(hipGetDevice, (int* number), cudaGetDevice(number))
+WEFT_AS(hipSetDevice, (int number), cudaSetDevice(number))
+WEFT_AS(hipDeviceSynchronize, (), cudaDeviceSynchronize())
+WEFT_AS(hipDeviceGetPCIBusId, (char* id, int length, int number), cudaDeviceGetPCIBusId(id, length, number))
+WEFT_AS(hipDeviceEnablePeerAccess, (int number, unsigned flags), cudaDeviceEnablePeerAccess(number, flags))
+WEFT_AS(hipExtMallocWithFlags, (void** at, size_t bytes, unsigned), cudaMalloc(at, bytes))
+WEFT_AS(hipMallocManaged, (void** at, size_t bytes, unsigned), cudaMallocManaged(at, bytes))
+WEFT_AS(hipFree, (void* at), cudaFree(at))
+WEFT_AS(hipHostMalloc, (void** at, size_t bytes, unsigned),
+        cudaHostAlloc(at, bytes, cudaHostAllocPortable | cudaHostAllocMapped))
+WEFT_AS(hipHostFree, (void* at), cudaFreeHost(at))
+WEFT_AS(hipHostRegister, (void* at, size_t bytes, unsigned flags), cudaHostRegister(at, bytes, flags))
+WEFT_AS(hipHostUnregister, (void* at), cudaHostUnregister(at))
+WEFT_AS(hipHostGetDevicePointer, (void** mapped, void* at, unsigned), cudaHostGetDevicePointer(mapped, at, 0))
+WEFT_AS(hipMemGetAddressRange, (CUdeviceptr* base, size_t* bytes, CUdeviceptr at),
+        driver<decltype(cuMemGetAddressRange)>("cuMemGetAddressRange", base, bytes, at))
+WEFT_AS(hipMemcpyAsync, (void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream),
+        cudaMemcpyAsync(to, from, bytes, kind, stream))
+WEFT_AS(hipMemsetD32Async, (CUdeviceptr at, unsigned word, size_t count, cudaStream_t stream),
+        driver<decltype(cuMemsetD32Async)>("cuMemsetD32Async", at, word, count, stream))
+WEFT_AS(hipIpcGetMemHandle, (cudaIpcMemHandle_t* handle, void* at), cudaIpcGetMemHandle(handle, at))
+WEFT_AS(hipIpcOpenMemHandle, (void** at, cudaIpcMemHandle_t handle, unsigned flags),
+        cudaIpcOpenMemHandle(at, handle, flags))
+WEFT_AS(hipIpcCloseMemHandle, (void* at), cudaIpcCloseMemHandle(at))
+WEFT_AS(hipStreamCreateWithFlags, (cudaStream_t* stream, unsigned flags), cudaStreamCreateWithFlags(stream, flags))
+WEFT_AS(hipStreamDestroy, (cudaStream_t stream), cudaStreamDestroy(stream))
+WEFT_AS(hipStreamSynchronize, (cudaStream_t stream), cudaStreamSynchronize(stream))
+WEFT_AS(hipStreamQuery, (cudaStream_t stream), cudaStreamQuery(stream))
+WEFT_AS(hipStreamWaitEvent, (cudaStream_t stream, cudaEvent_t event, unsigned), cudaStreamWaitEvent(stream, event))
+WEFT_AS(hipStreamGetCaptureInfo, (cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long* id),
+        cudaStreamGetCaptureInfo(stream, status, id))
+WEFT_AS(hipThreadExchangeStreamCaptureMode, (cudaStreamCaptureMode* mode), cudaThreadExchangeStreamCaptureMode(mode))
+WEFT_AS(hipStreamBeginCapture, (cudaStream_t stream, cudaStreamCaptureMode mode), cudaStreamBeginCapture(stream, mode))
+WEFT_AS(hipStreamEndCapture, (cudaStream_t stream, cudaGraph_t* graph), cudaStreamEndCapture(stream, graph))
+WEFT_AS(hipGraphInstantiateWithFlags, (cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long flags),
+        cudaGraphInstantiateWithFlags(executable, graph, flags))
+WEFT_AS(hipGraphLaunch, (cudaGraphExec_t executable, cudaStream_t stream), cudaGraphLaunch(executable, stream))
+WEFT_AS(hipGraphDestroy, (cudaGraph_t graph), cudaGraphDestroy(graph))
+WEFT_AS(hipGraphExecDestroy, (cudaGraphExec_t executable), cudaGraphExecDestroy(executable))
+WEFT_AS(hipEventCreateWithFlags, (cudaEvent_t* event, unsigned flags), cudaEventCreateWithFlags(event, flags))
+WEFT_AS(hipEventDestroy, (cudaEvent_t event), cudaEventDestroy(event))
+WEFT_AS(hipEventRecord, (cudaEvent_t event, cudaStream_t stream), cudaEventRecord(event, stream))
+WEFT_AS(hipEventSynchronize, (cudaEvent_t event), cudaEventSynchronize(event))
+WEFT_AS(hipModuleLoadData, (void**, const void*), cudaSuccess)
+WEFT_AS(hipModuleLaunchKernel, (const void* kernel, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned,
+                                unsigned, unsigned shared, cudaStream_t stream, void** arguments, void**),
+        cudaLaunchKernel(kernel, blocks, threads, arguments, shared, stream))
+// clang-format on
+
+WEFT_EXPORT const char* hipGetErrorString(cudaError_t status) { return cudaGetErrorString(status); }
+
+/// The release of HIP whose interface this has.
+WEFT_EXPORT int hipRuntimeGetVersion(int* version) {
+  *version = 60'000'000;
+  return cudaSuccess;
+}
+
+/// The capability is given as 0.0, since 9.4 would mean gfx942 and its FP8 types.
+WEFT_EXPORT int hipDeviceGetAttribute(int* value, int attribute, int number) {
+  *value = attribute == hip::attribute_clock_khz ? 1'000'000 : 0;
+  return attribute == hip::attribute_compute_units ? cudaDeviceGetAttribute(value, cudaDevAttrMultiProcessorCount, number) : cudaSuccess;
+}
+
+WEFT_EXPORT int hipPointerGetAttributes(hip::PointerAttributes* attributes, const void* at) {
+  cudaPointerAttributes found{};
+  const cudaError_t status = cudaPointerGetAttributes(&found, at);
+  *attributes = {found.type, found.device, found.devicePointer, found.hostPointer, found.type == cudaMemoryTypeManaged, 0};
+  return status;
+}
+
+/// Asking for its attributes loads the kernel now. Loading it at its first launch would wait for kernels that wait for it.
+WEFT_EXPORT int hipModuleGetFunction(const void** kernel, void*, const char* name) {
+  const std::string_view wanted = name;
+  *kernel = wanted == group_kernel_name    ? reinterpret_cast<const void*>(group_kernel)
+            : wanted == packet_kernel_name ? reinterpret_cast<const void*>(solo_kernel<Packets>)
+            : wanted == empty_kernel_name  ? reinterpret_cast<const void*>(empty_kernel)
+                                           : reinterpret_cast<const void*>(solo_kernel<Compressed>);
+  cudaFuncAttributes attributes{};
+  return cudaFuncGetAttributes(&attributes, *kernel);
+}

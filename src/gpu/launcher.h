@@ -1,0 +1,33 @@
+#pragma once
+
+#include "gpu/code_object.h"
+#include "gpu/kernels/launch.h"
+
+namespace weft::gpu {
+
+/// Packs a group's calls into as few launches as hold them, on one stream.
+class Launcher {
+ public:
+  Launcher(const hip::Runtime& runtime, const Kernels& kernels, const Context& context, hip::Stream stream);
+
+  void add(const Work& work);
+  /// Transfers come after all works, and those of one launch run at once.
+  [[nodiscard]] std::uint32_t room_for_transfers() const {
+    return (max_items - group_.works) * transfers_per_item - group_.transfers;
+  }
+  void add(Transfer transfer, std::uint32_t chunk_bytes, Timing* timing);
+  /// Launches what has been added.
+  void flush();
+
+ private:
+  void launch(hip::Function kernel, std::uint32_t blocks, void* argument) const;
+  void launch_alone(hip::Function kernel, const Work& work) const;
+  void clear();
+
+  const hip::Runtime& runtime_;
+  const Kernels& kernels_;
+  hip::Stream stream_;
+  GroupLaunch group_;
+};
+
+}  // namespace weft::gpu

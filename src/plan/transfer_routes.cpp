@@ -1,0 +1,54 @@
+#include "plan/transfer_routes.h"
+
+#include <algorithm>
+
+namespace weft::plan {
+namespace {
+
+/// A route with several relays keeps the one nearest to its middle, and leaves the rest to the hardware.
+int holder_on(const Fabric& fabric, const std::vector<int>& path) {
+  const auto allowed = [&](int from, int to) {
+    return fabric.route(fabric.site_of(from), fabric.site_of(to)).kind != Route::Kind::forbidden;
+  };
+  std::vector<int> choices{path[path.size() / 2]};
+  choices.insert(choices.end(), path.rbegin(), path.rend() - 1);
+  const auto found = std::ranges::find_if(
+      choices, [&](int seat) { return allowed(path.front(), seat) && allowed(seat, path.back()); });
+  return found != choices.end() ? *found : path.back();
+}
+
+struct Share {
+  int holder;
+  std::size_t hops;
+  double grains = 0;
+  int lanes = 0;
+};
+
+}  // namespace
+
+TransferRoutes::TransferRoutes(const Fabric& fabric, Forests& forests, std::uint32_t lanes)
+    : seats_{fabric.seats()}, lanes_{lanes} {
+  for (int from = 0; from < seats_; ++from) {
+    const Forest& forest = forests.get(fabric, Effort::packed, Demand::Kind::exchange, from);
+    for (int to = 0; to < seats_; ++to) {
+      std::vector<Share> shares;
+      for (const SeatTree& tree : forest.trees) {
+        const std::vector<int> path = tree.path_to(to);
+        const int holder = holder_on(fabric, path);
+        auto share = std::ranges::find(shares, holder, &Share::holder);
+        if (share == shares.end()) share = shares.insert(share, {holder, path.size()});
+        share->grains += tree.slice.grains;
+      }
+      // Sainte-Laguë's rule keeps every prefix of the lanes in proportion, and so transfers of a few chunks too.
+      for (std::uint32_t lane = 0; lane < lanes; ++lane) {
+        Share& next = *std::ranges::min_element(shares, {}, [&](const Share& share) {
+          return std::pair{lane == 0 ? share.hops : 0, (2 * share.lanes + 1) / share.grains};
+        });
+        ++next.lanes;
+        holders_.push_back(next.holder);
+      }
+    }
+  }
+}
+
+}  // namespace weft::plan

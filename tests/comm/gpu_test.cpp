@@ -1,0 +1,295 @@
+// What only the GPU executor does, on libhipsim.
+
+#include <filesystem>
+#include <fstream>
+#include <latch>
+#include <random>
+#include <thread>
+
+#include "os/shared_library.h"
+#include "support/errors.h"
+#include "support/ranks.h"
+#include "topology/presets.h"
+
+namespace weft::test {
+namespace {
+
+using plan::Collective;
+
+/// This thread's count of launches, or of slow calls.
+std::uint64_t count_of(const char* counter) {
+  std::uint64_t (*read)() = nullptr;
+  os::SharedLibrary::load(HIPSIM_PATH).value().bind(read, counter);
+  return read();
+}
+
+std::vector<std::byte> bytes_of(std::size_t count, int value) { return {count, static_cast<std::byte>(value)}; }
+
+comm::Arguments sum_in_place(Buffer& buffer, std::size_t count, hip::Stream stream) {
+  return {{}, buffer.data(), buffer.data(), count, DataType::uint8, ReduceOp::sum, stream};
+}
+
+TEST(GpuCalls, ReturnBeforePeersArriveAndKeepTheirOrderAcrossStreams) {
+  std::atomic<bool> first_rank_is_through{false};
+  Job{.memory = Memory::device}.run([&](comm::Rank& rank) {
+    const std::array streams{hip::create_stream(hipsim()), hip::create_stream(hipsim())};
+    std::vector<std::byte> values(4096, std::byte{1});
+    Buffer buffer{rank, values.size()};
+    buffer.write(values);
+    if (rank.rank() == 1) first_rank_is_through.wait(false);
+    for (int call = 0; call < 6; ++call) {
+      rank.run(
+          {{}, buffer.data(), buffer.data(), values.size(), DataType::uint8, ReduceOp::sum, streams[call % 2].get()});
+    }
+    first_rank_is_through = true;
+    first_rank_is_through.notify_all();
+    hipsim().stream_synchronize(streams[1].get());
+    EXPECT_EQ(buffer.read(), std::vector<std::byte>(values.size(), std::byte{64}));
+  });
+}
+
+TEST(GpuCalls, FindTheirGpusInATopologyFileByPciAddress) {
+  // libhipsim's device d is at bus 0x80 + d. The file lists them in another order, as the chain 0 - 2 - 1.
+  const std::string file = ::testing::TempDir() + text("weft-chain-{}.json", getpid());
+  std::ofstream{file} << R"({"version": 1, "gpus": [{"pci": "82:00.0"}, {"pci": "80:00.0"}, {"pci": "81:00.0"}],
+    "xgmi": [{"from": 0, "to": 1}, {"from": 1, "to": 0}, {"from": 0, "to": 2}, {"from": 2, "to": 0}]})";
+  Job{3, Memory::device, "", "packed", [&](int, comm::Settings& settings) { settings.topology_file = file; }}.run(
+      [](comm::Rank& rank) {
+        Exercise{}.run_and_check(rank);
+        EXPECT_EQ(rank.bytes_sent()[0] > 0, rank.rank() == 2);
+      });
+  std::filesystem::remove(file);
+}
+
+TEST(GpuCalls, LeavePlainHostMemoryToTheCpu) {
+  Job{.memory = Memory::device}.run([](comm::Rank& rank) {
+    int value = 20 + 2 * rank.rank();
+    rank.run({{}, &value, &value, 1, DataType::int32, ReduceOp::sum, nullptr});
+    EXPECT_EQ(value, 42);
+    Buffer on_gpu{rank, 4};
+    EXPECT_THAT(refusal_of([&] { rank.run({{}, &value, on_gpu.data(), 1, DataType::int32, ReduceOp::sum, nullptr}); }),
+                HasSubstr("can reach the output but not the input"));
+  });
+}
+
+TEST(GpuCalls, MakeProgressWithOneResidentBlockAndRandomDelays) {
+  const Variable resident{"HIPSIM_RESIDENT_BLOCKS", "1"};
+  const Variable jitter{"HIPSIM_JITTER_US", "200"};
+  for (const char* algorithms : {"ring", "direct"}) {
+    Job{.ranks = 4, .memory = Memory::device, .algorithms = algorithms}.run([](comm::Rank& rank) {
+      for (const std::size_t count : {3, 1500, 70'001}) run_every_collective(rank, count);
+      Exercise{.count = 200'000, .registered = true}.run_and_check(rank);
+    });
+  }
+}
+
+TEST(GpuCalls, SendSmallOnesAsPacketsAndLargeOnesPlain) {
+  Job{.memory = Memory::device}.run([](comm::Rank& rank) {
+    Exercise{.request = {Collective::all_gather}, .count = 64}.run_and_check(rank);
+    EXPECT_EQ(rank.bytes_sent()[1 - rank.rank()], 2 * 256);
+    Exercise{.request = {Collective::all_gather}, .count = 1 << 18}.run_and_check(rank);
+    EXPECT_EQ(rank.bytes_sent()[1 - rank.rank()], 2 * 256 + (1 << 20));
+  });
+}
+
+TEST(GpuCalls, NeverTakeOldPacketsForNewWhenTheirNumbersComeRound) {
+  std::latch waiting{1};
+  Job{.memory = Memory::device,
+      .algorithms = "one-shot",
+      .adjust = [](int, comm::Settings& settings) { settings.most_lanes = 1; }}
+      .run([&](comm::Rank& rank) {
+        const auto stream = hip::create_stream(hipsim());
+        Buffer buffer{rank, 512};
+        // A graph has the same signature every time, so only the number tells its words from those of 4,096 messages
+        // before.
+        const auto graph =
+            hip::capture(hipsim(), stream.get(), [&] { rank.run(sum_in_place(buffer, 512, stream.get())); });
+        for (const int value : {1, 5}) {
+          buffer.write(bytes_of(512, value));
+          if (value == 5 && rank.rank() == 1) {
+            waiting.wait();
+            std::this_thread::sleep_for(std::chrono::milliseconds{50});
+          }
+          hipsim().graph_launch(graph.get(), stream.get());
+          if (value == 5 && rank.rank() == 0) waiting.count_down();
+          rank.finish();
+          EXPECT_EQ(buffer.read(), bytes_of(512, 2 * value));
+          for (int call = 0; value == 1 && call < 4095; ++call) rank.run(sum_in_place(buffer, 1, stream.get()));
+          rank.finish();
+        }
+      });
+}
+
+TEST(GpuCalls, RunAGroupInOneLaunchInOrderAndNeitherWaitNorAllocate) {
+  const Variable resident{"HIPSIM_RESIDENT_BLOCKS", "2"};
+  Job{.ranks = 3, .memory = Memory::device}.run([](comm::Rank& rank) {
+    constexpr std::size_t large = 600'000;
+    Buffer sums{rank, large};
+    Buffer received{rank, 2 * large};
+    for (const bool steady : {false, true}) {
+      sums.write(bytes_of(large, 1));
+      comm::Batch batch;
+      for (const std::size_t count : {large, std::size_t{10}, large}) {
+        rank.add(batch, sum_in_place(sums, count, nullptr));
+      }
+      for (const int distance : {0, 1}) {
+        rank.add(batch,
+                 comm::TransferArguments{true, (rank.rank() + distance) % 3, sums.data(), 0, large, DataType::uint8});
+        rank.add(batch, comm::TransferArguments{false, (rank.rank() + 3 - distance) % 3, received.data(),
+                                                distance * large, large, DataType::uint8});
+      }
+      const std::pair before{count_of("hipsimLaunches"), count_of("hipsimSlowCalls")};
+      rank.run(batch);
+      EXPECT_EQ(count_of("hipsimLaunches"), before.first + 1);
+      EXPECT_EQ(count_of("hipsimSlowCalls") == before.second, steady);
+      std::vector<std::byte> wanted = bytes_of(2 * large, 9);
+      for (const std::size_t start : {std::size_t{0}, large}) std::fill_n(&wanted[start], 10, std::byte{27});
+      EXPECT_TRUE(received.read() == wanted);
+    }
+  });
+}
+
+TEST(GpuCalls, MeetRanksThatGroupThemOtherwise) {
+  const Variable resident{"HIPSIM_RESIDENT_BLOCKS", "1"};
+  Job{.memory = Memory::device}.run([](comm::Rank& rank) {
+    Buffer buffer{rank, 100'000};
+    buffer.write(bytes_of(100'000, 1));
+    comm::Batch batch;
+    for (int call = 0; call < 40; ++call) {
+      const comm::Arguments arguments{{},      buffer.data(),   buffer.data(),
+                                      100'000, DataType::uint8, call % 10 == 0 ? ReduceOp::sum : ReduceOp::max};
+      rank.rank() == 0 ? rank.add(batch, arguments) : rank.run(arguments);
+    }
+    rank.run(batch);
+    EXPECT_TRUE(buffer.read() == bytes_of(100'000, 16));
+  });
+}
+
+TEST(GpuCalls, ReplayFiftyGraphsInAnyOrderBetweenOrdinaryCalls) {
+  for (const char* hosts : {"aaa", "aab"}) {
+    Job{.ranks = 3, .memory = Memory::device, .hosts = hosts}.run([](comm::Rank& rank) {
+      const auto stream = hip::create_stream(hipsim());
+      const auto side = hip::create_stream(hipsim());
+      const auto event = hip::create_event(hipsim());
+      const auto follow = [&](hip::Stream later, hip::Stream earlier) {
+        hipsim().event_record(event.get(), earlier);
+        hipsim().stream_wait_event(later, event.get(), 0);
+      };
+      const auto count_of_graph = [](std::size_t graph) { return (std::size_t{1} << graph % 18) + graph; };
+      Buffer buffer{rank, count_of_graph(17) + 50};
+      std::vector<hip::Owned<hip::OpaqueGraphExec>> graphs;
+      // Every size is first seen here. Nothing but Weft orders a graph's two calls.
+      while (graphs.size() < 50) {
+        const std::size_t count = count_of_graph(graphs.size());
+        graphs.push_back(hip::capture(hipsim(), stream.get(), [&] {
+          follow(side.get(), stream.get());
+          rank.run(sum_in_place(buffer, count, stream.get()));
+          rank.run({{Collective::broadcast, 1}, buffer.data(), buffer.data(), count, DataType::uint8, {}, side.get()});
+          follow(stream.get(), side.get());
+        }));
+      }
+      std::mt19937 shared{7};
+      for (int replay = 0; replay < 80; ++replay) {
+        const std::size_t graph = shared() % graphs.size();
+        std::vector<std::byte> values = bytes_of(count_of_graph(17) + 50, replay + rank.rank());
+        buffer.write(values);
+        hipsim().graph_launch(graphs[graph].get(), stream.get());
+        hipsim().stream_synchronize(stream.get());
+        std::fill_n(values.begin(), count_of_graph(graph), static_cast<std::byte>(3 * replay + 3));
+        ASSERT_TRUE(buffer.read() == values) << "graph " << graph;
+        if (replay % 4 == 0) Exercise{.count = 1 + shared() % 5000}.run_and_check(rank);
+      }
+    });
+  }
+}
+
+TEST(GpuCalls, OfThreeCommunicatorsShareQueuesAndComputeUnitsWithOtherWork) {
+  const Variable queues{"HIPSIM_HW_QUEUES", "4"};
+  const Variable jitter{"HIPSIM_JITTER_US", "100"};
+  const Job job{.memory = Memory::device};
+  const std::array later_ids{comm::create_unique_id(job.settings_of(0)), comm::create_unique_id(job.settings_of(0))};
+  job.run_threads([&](const UniqueId& id, int own) {
+    const std::array ranks{job.join(id, own), job.join(later_ids[0], own), job.join(later_ids[1], own)};
+    constexpr std::size_t count = 1 << 20;
+    std::vector<Buffer> buffers;
+    std::vector<hip::Owned<hip::OpaqueStream>> streams;
+    for (const auto& rank : ranks) {
+      // The first call uploads its plan, and that would wait behind a kernel that shares its queue.
+      rank->run(sum_in_place(buffers.emplace_back(*rank, count), count, nullptr));
+      buffers.back().write(bytes_of(count, 1));
+    }
+    while (streams.size() < 4) streams.push_back(hip::create_stream(hipsim()));
+    const hip::Function compute = gpu::load_kernels(hipsim(), own).empty;
+    for (int call = 0; call < 9; ++call) {
+      const int index = own == 0 ? call % 3 : 2 - call % 3;  // the ranks take them in opposite orders
+      ranks[index]->run(sum_in_place(buffers[index], count, streams[index].get()));
+      void* no_argument = nullptr;
+      hipsim().module_launch_kernel(compute, 24, 1, 1, gpu::block_threads, 1, 1, 0, streams[3].get(), &no_argument,
+                                    nullptr);
+    }
+    for (const auto& rank : ranks) rank->finish();
+    for (Buffer& buffer : buffers) EXPECT_TRUE(buffer.read() == bytes_of(count, 8));
+  });
+}
+
+TEST(GpuCalls, CanLeaveAllGatherAndAllToAllToTheCopyEngines) {
+  Job{.ranks = 3,
+      .memory = Memory::device,
+      .adjust = [](int, comm::Settings& settings) { settings.copy_engines = true; }}
+      .run([](comm::Rank& rank) {
+        const auto stream = hip::create_stream(hipsim());
+        for (int call = 0; call < 4; ++call) {
+          const std::uint64_t before = rank.bytes_sent()[(rank.rank() + 1) % 3];
+          Exercise{.request = {call % 2 == 0 ? Collective::all_gather : Collective::all_to_all},
+                   .count = 500'001,
+                   .in_place = call >= 2}
+              .run_and_check(rank, [&](comm::Arguments arguments) {
+                arguments.stream = stream.get();
+                if (call != 1) return rank.run(arguments);
+                hipsim().graph_launch(hip::capture(hipsim(), stream.get(), [&] { rank.run(arguments); }).get(),
+                                      stream.get());
+              });
+          EXPECT_LT(rank.bytes_sent()[(rank.rank() + 1) % 3] - before, 1000) << "kernels should send only the barriers";
+          Exercise{.count = 100'000}.run_and_check(rank);
+        }
+      });
+}
+
+TEST(GpuCalls, RelayTransfersAroundADeadLinkWithoutTheRelaysRank) {
+  const Variable dead{"HIPSIM_DEAD_LINK", "0-1"};
+  Job{.ranks = 4,
+      .memory = Memory::device,
+      .topology = "mi300x",
+      .adjust = [](int, comm::Settings& settings) { settings.dead_links = {{0, 1}}; }}
+      .run([](comm::Rank& rank) {
+        constexpr std::size_t count = 3'000'001;
+        if (rank.rank() > 1) return;
+        Buffer own{rank, count};
+        Buffer other{rank, count};
+        own.write(bytes_of(count, 5 + rank.rank()));
+        transfer(rank, {{true, 1 - rank.rank(), own.data(), 0, count, DataType::uint8},
+                        {false, 1 - rank.rank(), other.data(), 0, count, DataType::uint8}});
+        EXPECT_TRUE(other.read() == bytes_of(count, 6 - rank.rank()));
+      });
+}
+
+TEST(GpuWindows, FitInto166MiBOnEveryMachine) {
+  // The network may take 88 MiB, and the programs 2.
+  for (const char* name : {"mi100", "mi210", "mi250x", "mi250x-hive8", "mi300a", "mi300x", "mi300x-cpx", "mi355x"}) {
+    const topology::Topology machine = topology::preset(name).value();
+    std::vector<int> gpus(machine.gpus.size());
+    std::iota(gpus.begin(), gpus.end(), 0);
+    for (const int most_lanes : {1, 4, 64}) {
+      plan::Engine engine = plan::Engine::gpu(machine.gpus[0].compute_units, machine.gpu_count() - 1, most_lanes);
+      plan::Forests forests;
+      const plan::TransferRoutes routes{{machine, gpus}, forests, engine.transfer_lanes};
+      EXPECT_LE(engine.lanes, most_lanes);
+      EXPECT_LE((gpu::WindowLayout{engine, machine.gpu_count(), routes}.bytes()), 254 << 20) << name;
+      engine.packet_lanes = 0;
+      EXPECT_LE((gpu::WindowLayout{engine, machine.gpu_count(), routes}.bytes()), 166 << 20) << name;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
