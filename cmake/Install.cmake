@@ -26,7 +26,7 @@ write_basic_package_version_file(rccl-config-version.cmake VERSION 2.28.3 COMPAT
 install(FILES ${PROJECT_BINARY_DIR}/rccl-config-version.cmake DESTINATION ${drop_in}/lib/cmake/rccl)
 install(FILES cmake/package/rccl.pc DESTINATION ${drop_in}/lib/pkgconfig)
 
-install(TARGETS topo_dump plan_dump)
+install(TARGETS topo_dump plan_dump trace_merge)
 if(WEFT_BUILD_PERF)
   # Not in bin, where they would shadow rccl-tests.
   get_property(programs DIRECTORY perf PROPERTY BUILDSYSTEM_TARGETS)

@@ -19,5 +19,8 @@ find_package(Threads REQUIRED)
 add_executable(average average.cpp)
 target_link_libraries(average PRIVATE weft::weft Threads::Threads)
 
+add_executable(survive survive.cpp)
+target_link_libraries(survive PRIVATE weft::weft)
+
 add_executable(ring ring.c)
 target_link_libraries(ring PRIVATE roc::rccl)

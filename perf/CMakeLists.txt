@@ -1,14 +1,38 @@
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI REQUIRED COMPONENTS CXX)
 
-add_library(weft_perf STATIC device.cpp harness.cpp options.cpp pattern.cpp records.cpp report.cpp session.cpp team.cpp trial.cpp)
-target_link_libraries(weft_perf PUBLIC rccl MPI::MPI_CXX weft_cli weft_hip weft_numeric Threads::Threads
-                      PRIVATE nlohmann_json::nlohmann_json)
-target_precompile_headers(weft_perf REUSE_FROM weft_standard_headers)
+# The harness `library`, built for one MPI, and programs that use it.
+function(weft_perf_programs library mpi folder)
+  add_library(${library} STATIC harness.cpp report.cpp session.cpp team.cpp trial.cpp)
+  target_link_libraries(${library} PUBLIC weft_perf_parts ${mpi})
+  target_precompile_headers(${library} REUSE_FROM weft_standard_headers)
+  foreach(program ${ARGN})
+    add_executable(${folder}${program}_perf ${program}.cpp)
+    target_link_libraries(${folder}${program}_perf PRIVATE ${library})
+    set_target_properties(${folder}${program}_perf PROPERTIES OUTPUT_NAME ${program}_perf RUNTIME_OUTPUT_DIRECTORY ./${folder})
+  endforeach()
+endfunction()
 
-foreach(program all_reduce alltoall all_gather reduce_scatter broadcast reduce gather scatter sendrecv alltoallv link)
-  add_executable(${program}_perf ${program}.cpp)
-  target_link_libraries(${program}_perf PRIVATE weft_perf)
-endforeach()
+add_library(weft_perf_parts STATIC device.cpp options.cpp pattern.cpp records.cpp)
+target_link_libraries(weft_perf_parts PUBLIC rccl weft_cli weft_hip weft_numeric Threads::Threads
+                      PRIVATE nlohmann_json::nlohmann_json)
+target_precompile_headers(weft_perf_parts REUSE_FROM weft_standard_headers)
+
+set(compared all_reduce alltoall all_gather reduce_scatter)
+weft_perf_programs(weft_perf MPI::MPI_CXX "" ${compared} broadcast reduce gather scatter sendrecv alltoallv link kernel)
 target_sources(link_perf PRIVATE expected_rates.cpp)
 target_link_libraries(link_perf PRIVATE weft_plan)
+target_link_libraries(kernel_perf PRIVATE weft_gpu)
+
+add_executable(limits_perf limits.cpp)
+target_link_libraries(limits_perf PRIVATE weft_perf_parts)
+
+set(WEFT_MPICH "" CACHE PATH "An installed MPICH, for which scripts/benchmark has perf/mpich/ built")
+if(WEFT_MPICH AND EXISTS ${WEFT_MPICH}/include/mpi.h)
+  add_library(mpich INTERFACE)
+  target_include_directories(mpich SYSTEM INTERFACE ${WEFT_MPICH}/include)
+  target_compile_definitions(mpich INTERFACE MPICH_SKIP_MPICXX)
+  target_link_libraries(mpich INTERFACE ${WEFT_MPICH}/lib/libmpi.so)
+  target_link_options(mpich INTERFACE LINKER:--allow-shlib-undefined)
+  weft_perf_programs(weft_perf_mpich mpich mpich ${compared})
+endif()

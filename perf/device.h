@@ -25,6 +25,8 @@ class Device {
   void read(const std::byte* at, std::size_t bytes, const std::function<void(const std::byte*)>& use);
 
   [[nodiscard]] bool runs_on_gpu() const { return runtime_ != nullptr && memory_ != "malloc"; }
+  /// Only if it does.
+  [[nodiscard]] const hip::Runtime& runtime() const { return *runtime_; }
   [[nodiscard]] bool has_fnuz_float8() const;
   [[nodiscard]] std::string name() const;
   /// Empty on the CPU.

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 
+#include "pattern.h"
 #include "rccl/rccl.h"
 
 namespace weft::perf {
@@ -40,15 +41,6 @@ struct Place {
   int ranks;
   int block;
   int root;
-};
-
-/// Where a block of the output comes from.
-struct Origin {
-  static constexpr int all = -1;     ///< it combines every rank's block
-  static constexpr int nobody = -2;  ///< this rank gets no output
-
-  int rank;
-  int block;
 };
 
 /// What tells one program from the others.

@@ -1,5 +1,7 @@
 #include "options.h"
 
+#include <algorithm>
+
 #include "cli/command_line.h"
 #include "diag/fail.h"
 
@@ -19,7 +21,9 @@ template <typename Value, typename Names>
 std::vector<Value> selected(const Names& names, const std::string& choice) {
   std::vector<Value> values;
   for (std::size_t i = 0; i < names.size(); ++i) {
-    if (choice == "all" || choice == names[i]) values.push_back(static_cast<Value>(i));
+    if (choice == "all" || text(",{},", choice).find(text(",{},", names[i])) != std::string::npos) {
+      values.push_back(static_cast<Value>(i));
+    }
   }
   return values;
 }
@@ -39,7 +43,9 @@ std::optional<std::string> Options::parse(int argc, char** argv) {
   command.number("-w,--warmup_iters", warm_up, 0, many, "Calls before timing");
   command.number("-c,--check", checks, 0, many, "Checked calls for each size");
   command.choice("-o,--op", op, or_all(op_names), "The reduction");
-  command.choice("-d,--datatype", type, or_all(type_names), "The elements");
+  std::string known_types;
+  for (const char* name : type_names) known_types += text("{}, ", name);
+  command.text("-d,--datatype", type, "The elements: " + known_types + "all, or a list with commas");
   command.text("-r,--root", root, "A rank, or all");
   command.number("-t,--nthreads", threads, 1, 512, "Ranks in each process, times -g; each has a thread");
   command.number("-g,--ngpus", gpus, 1, 512, "See -t");
@@ -58,6 +64,9 @@ std::optional<std::string> Options::parse(int argc, char** argv) {
   command.flag("--compare-mpi", compare_mpi, "Time MPI too, in turns, on the same buffers");
   if (auto help = command.parse(argc, argv)) return help;
 
+  if (type != "all" && std::ssize(types()) != std::ranges::count(type, ',') + 1) {
+    fail(ErrorCode::invalid_argument, "-d takes {}or all, each once, not '{}'.", known_types, printable(type));
+  }
   if (min_bytes > max_bytes) {
     fail(ErrorCode::invalid_argument, "the first size, {} (-b), is larger than the last, {} (-e).", min_bytes,
          max_bytes);

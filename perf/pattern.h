@@ -5,10 +5,19 @@
 #include <optional>
 #include <vector>
 
-#include "harness.h"
+
 #include "weft/types.h"
 
 namespace weft::perf {
+
+/// Where a block of the output comes from.
+struct Origin {
+  static constexpr int all = -1;     ///< it combines every rank's block
+  static constexpr int nobody = -2;  ///< this rank gets no output
+
+  int rank;
+  int block;
+};
 
 /// How outputs differ from the right ones.
 struct Deviation {

@@ -22,11 +22,14 @@ double median(std::vector<double> values) {
 }
 
 MpiArguments for_mpi(const Case& row, bool reduces, const void* input, void* output) {
-  const std::array<MPI_Datatype, ncclNumTypes> types{MPI_INT8_T,  MPI_UINT8_T,  MPI_INT32_T,  MPI_UINT32_T,
-                                                     MPI_INT64_T, MPI_UINT64_T, MPI_UINT16_T, MPI_FLOAT,
-                                                     MPI_DOUBLE,  MPI_UINT16_T, MPI_UINT8_T,  MPI_UINT8_T};
+  std::array<MPI_Datatype, ncclNumTypes> types{MPI_INT8_T,  MPI_UINT8_T,  MPI_INT32_T,  MPI_UINT32_T,
+                                               MPI_INT64_T, MPI_UINT64_T, MPI_UINT16_T, MPI_FLOAT,
+                                               MPI_DOUBLE,  MPI_UINT16_T, MPI_UINT8_T,  MPI_UINT8_T};
   const std::array<MPI_Op, 4> ops{MPI_SUM, MPI_PROD, MPI_MAX, MPI_MIN};
-  if (reduces && (row.op == ncclAvg || row.type == ncclHalf || row.type >= ncclBfloat16)) {
+#ifdef MPIX_BFLOAT16
+  types[ncclBfloat16] = MPIX_BFLOAT16;
+#endif
+  if (reduces && (row.op == ncclAvg || types[row.type] == MPI_UINT16_T || row.type > ncclBfloat16)) {
     fail(ErrorCode::invalid_argument, "MPI has no {} of {}, so --compare-mpi cannot time it.", op_names[row.op],
          type_names[row.type]);
   }
@@ -142,25 +145,31 @@ std::pair<Outcome, Outcome> Trial::compare_with_mpi() {
   MpiArguments arguments = for_mpi(row_, player_.collective.reduces, input_, output_);
   arguments.rank = rank_;
   arguments.ranks = player_.team.size();
-  // A median of calls that take a microsecond needs many of them.
-  const auto enough = static_cast<int>(std::min<std::size_t>(1000, (32 << 20) / (block_bytes_ * input_blocks_ + 1)));
   std::array<std::vector<double>, 2> times;
   std::array<Deviation, 2> deviations{};
-  for (int turn = -player_.options.warm_up; turn < std::max(player_.options.iterations, enough); ++turn) {
-    for (const int library : {turn & 1, ~turn & 1}) {
-      write_input();
-      player_.team.barrier(player_.thread);
-      const Clock::time_point start = Clock::now();
-      if (library == 0) {
-        call();
-      } else {
-        player_.collective.call_mpi(arguments);
+  const auto take_turns = [&](int turns) {
+    times = {};
+    for (int turn = 0; turn < turns; ++turn) {
+      for (const int library : {turn & 1, ~turn & 1}) {
+        write_input();
+        player_.team.barrier(player_.thread);
+        const Clock::time_point start = Clock::now();
+        if (library == 0) {
+          call();
+        } else {
+          player_.collective.call_mpi(arguments);
+        }
+        times[library].push_back(microseconds_since(start));
+        check_output(deviations[library]);
       }
-      const double microseconds = microseconds_since(start);
-      if (turn >= 0) times[library].push_back(microseconds);
-      check_output(deviations[library]);
     }
-  }
+  };
+  take_turns(player_.options.warm_up);
+  // A median of calls that take a microsecond needs many of them, so short ones get about 50 ms.
+  const Clock::time_point start = Clock::now();
+  take_turns(1);
+  const double turn_us = std::ranges::max(player_.team.all_gather(player_.thread, microseconds_since(start)));
+  take_turns(std::max(player_.options.iterations, static_cast<int>(std::min(2000.0, 50'000 / turn_us))));
   const Outcome own = agree(median(times[0]), deviations[0], true);
   return {own, agree(median(times[1]), deviations[1], false)};
 }

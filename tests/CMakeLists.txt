@@ -1,5 +1,5 @@
 find_package(GTest REQUIRED)
-find_package(Python3 3.9 REQUIRED COMPONENTS Interpreter)
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 
 set(WEFT_CAPTURES ${PROJECT_SOURCE_DIR}/../shared/machines CACHE PATH "Captures of real machines; tests that need them skip without")
 
@@ -37,7 +37,7 @@ if(WEFT_GPU_TARGETS)
   add_library(test_ranks STATIC support/ranks.cpp)
   weft_test_options(test_ranks)
   target_link_libraries(test_ranks PUBLIC weft_comm)
-  weft_test(comm LABEL threads LINKS test_ranks
+  weft_test(comm LABEL threads LINKS test_ranks PkgConfig::hwy
             SOURCES comm/collectives_test.cpp comm/failures_test.cpp comm/gpu_test.cpp comm/hosts_test.cpp
                     comm/numerics_test.cpp comm/rdma_test.cpp)
   weft_test(processes LINKS test_ranks SOURCES comm/processes_test.cpp)
@@ -67,7 +67,10 @@ if(WEFT_BUILD_PERF AND WEFT_GPU_TARGETS)
   target_link_libraries(against_mpi PRIVATE weft_perf)
   target_include_directories(against_mpi PRIVATE ${PROJECT_SOURCE_DIR})
 
-  foreach(suite topo_dump plan_dump perf binaries namespaces)
+    add_executable(one_rank rccl/one_rank.cpp)
+  target_link_libraries(one_rank PRIVATE rccl)
+
+  foreach(suite topo_dump plan_dump perf binaries namespaces containers trace)
     add_test(NAME ${suite} COMMAND Python3::Interpreter -B -m unittest ${suite}_test
              WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}/programs)
     set_tests_properties(${suite} PROPERTIES LABELS programs
@@ -84,5 +87,5 @@ endif()
 target_link_libraries(fuzz_readers PRIVATE weft_topology)
 
 # scripts/test-install builds the examples as a user would. Here they get the project's warnings and linters.
-add_library(examples OBJECT ../examples/average.cpp)
+add_library(examples OBJECT ../examples/average.cpp ../examples/survive.cpp)
 target_link_libraries(examples PRIVATE weft)

@@ -3,3 +3,10 @@ target_link_libraries(topo_dump PRIVATE weft_comm weft_cli)
 
 add_executable(plan_dump plan_dump.cpp plan_report.cpp)
 target_link_libraries(plan_dump PRIVATE weft_plan weft_cli nlohmann_json::nlohmann_json)
+
+add_executable(trace_merge trace_merge.cpp)
+target_link_libraries(trace_merge PRIVATE weft_topology weft_cli nlohmann_json::nlohmann_json)
+
+foreach(tool topo_dump plan_dump trace_merge)
+  target_precompile_headers(${tool} REUSE_FROM weft_standard_headers)
+endforeach()

@@ -1,5 +1,7 @@
 // The guarantees of docs/numerics.md, on both executors.
 
+#include <hwy/targets.h>
+
 #include <cmath>
 #include <cstring>
 #include <random>
@@ -250,23 +252,32 @@ TEST_P(Numerics, CompressionKeepsWhatIsNotFiniteAndSparesIntegersAndSmallMessage
 
 INSTANTIATE_TEST_SUITE_P(OnBothExecutors, Numerics, ::testing::Values(Memory::host, Memory::device), executor_name);
 
-TEST(Compression, GivesTheSameBitsOnBothExecutorsForArbitraryBits) {
-  for (const Compression format : {Compression::mxfp8, Compression::mxfp6, Compression::mxfp4}) {
-    std::array<Bytes, 2> results;
-    for (const Memory memory : {Memory::host, Memory::device}) {
-      Job{2, memory, "", "", compressing(format)}.run([&](comm::Rank& rank) {
-        std::mt19937 random{3U + rank.rank()};
-        Bytes bits(80'008);
-        for (const DataType type : {DataType::float16, DataType::bfloat16, DataType::float32}) {
-          for (const Collective collective : {Collective::all_gather, Collective::reduce_scatter}) {
-            std::ranges::generate(bits, [&] { return static_cast<std::byte>(random()); });
-            const Bytes found = result_of(rank, {collective}, bits, type, ReduceOp::average);
-            if (rank.rank() == 0) std::ranges::copy(found, std::back_inserter(results[static_cast<int>(memory)]));
-          }
-        }
-      });
+Bytes compress_arbitrary_bits(Compression format, Memory memory) {
+  Bytes results;
+  Job{2, memory, "", "", compressing(format)}.run([&](comm::Rank& rank) {
+    std::mt19937 random{3U + rank.rank()};
+    Bytes bits(80'008);
+    for (const DataType type : {DataType::float16, DataType::bfloat16, DataType::float32}) {
+      for (const Collective collective : {Collective::all_gather, Collective::reduce_scatter}) {
+        std::ranges::generate(bits, [&] { return static_cast<std::byte>(random()); });
+        const Bytes found = result_of(rank, {collective}, bits, type, ReduceOp::average);
+        if (rank.rank() == 0) std::ranges::copy(found, std::back_inserter(results));
+      }
     }
-    EXPECT_TRUE(results[0] == results[1] && !results[0].empty());
+  });
+  return results;
+}
+
+TEST(Compression, GivesTheSameBitsOnTheGpuAndAtEverySimdWidth) {
+  for (const Compression format : {Compression::mxfp8, Compression::mxfp6, Compression::mxfp4}) {
+    const Bytes on_gpu = compress_arbitrary_bits(format, Memory::device);
+    ASSERT_FALSE(on_gpu.empty());
+    for (const auto target : hwy::SupportedAndGeneratedTargets()) {
+      hwy::SetSupportedTargetsForTest(target);
+      hwy::GetChosenTarget().Update(target);
+      EXPECT_TRUE(compress_arbitrary_bits(format, Memory::host) == on_gpu) << hwy::TargetName(target);
+    }
+    hwy::SetSupportedTargetsForTest(0);
   }
 }
 

@@ -21,7 +21,12 @@ class Libraries(unittest.TestCase):
     def test_the_drop_in_exports_its_header_and_nothing_else(self):
         declared = re.findall(r"^\w.* ((?:nccl|msccl)\w+)\(", (ROOT / "include/rccl/rccl.h").read_text(), re.MULTILINE)
         exports = [name.partition("(")[0] for name in exports_of("librccl.so.1")]
-        self.assertCountEqual(exports, [*declared, *(f"p{name}" for name in declared), "ncclCommDump"])
+        later = re.findall(r"^WEFT_LATER\((\w+)", (ROOT / "src/rccl/unsupported.cpp").read_text(), re.MULTILINE)
+        self.assertCountEqual(exports, [*declared, *(f"p{name}" for name in declared), *later, "ncclCommDump"])
+
+    def test_frameworks_find_what_they_import(self):
+        imports = re.findall(r"\bnccl\w+", (ROOT / "tests/programs/framework_imports.txt").read_text())
+        self.assertEqual(set(imports) - set(exports_of("librccl.so.1")), set())
 
     def test_libweft_exports_only_its_api(self):
         names = r"Communicator|UniqueId|Error|Request|group_\w+|(de)?allocate|current_device"
@@ -54,9 +59,17 @@ class Kernels(unittest.TestCase):
                 bundler = (llvm_tool("clang-offload-bundler"), "--unbundle", "--type=o", f"--input={BUILD}/kernels.co")
                 run(*bundler, f"--targets=hipv4-amdgcn-amd-amdhsa--{target}", f"--output={code}")
                 notes = run(llvm_tool("llvm-readelf"), "--notes", code)
-                self.assertRegex(notes, r"private_segment_fixed_size: +0\n")
-                self.assertRegex(notes, r"vgpr_spill_count: +0\n")
+                for field in ("private_segment_fixed_size", "vgpr_spill_count"):
+                    self.assertEqual(re.findall(rf"{field}: +(\d+)", notes), ["0"] * 4, field)
                 assembly = run(llvm_tool("llvm-objdump"), "-d", code)
                 for instruction in ("global_load_dwordx4", "global_store_dwordx4", release, acquire):
                     self.assertTrue(instruction in assembly, instruction)
                 self.assertFalse("flat_load" in assembly or "flat_store" in assembly)
+                packets = assembly.partition("<weft_run_packets>:")[2].partition(">:\n")[0]
+                self.assertRegex(
+                    packets, r"global_store_dwordx2 " if target < "gfx942" else r"global_store_dwordx2 .* sc0 sc1"
+                )
+                for element in ("fp8", "fp6", "fp4"):
+                    self.assertEqual(
+                        bool(re.search(rf"v_cvt_scalef32_\w*{element}", assembly)), target == "gfx950", element
+                    )

@@ -1,3 +1,5 @@
+import csv
+import json
 import tempfile
 import unittest
 from pathlib import Path
@@ -53,6 +55,44 @@ class Perf(unittest.TestCase):
             for program in ("sendrecv", "alltoallv"):
                 self.assertEqual([row[8] for row in rows_of(perf(3, program, *QUICK, **memory))], ["0"] * 5)
 
+    def test_graphs_groups_and_registered_buffers(self):
+        for flags in (("-G", 2), ("-m", 3, "-z", 1), ("-R", 1, "-T", 100), ("-R", 2, "-G", 1)):
+            self.assert_right(perf(3, "all_reduce", *QUICK, *flags, **HIPSIM), 5)
+        for program in ("all_reduce", "alltoall", "all_gather", "reduce_scatter"):
+            self.assert_right(perf(3, program, *QUICK, "-R", 1), 5)
+
+    def test_json_and_csv_hold_the_same_rows(self):
+        results = json.loads(perf(2, "all_gather", *QUICK, "--format", "json"))["results"]
+        rows = list(csv.DictReader(perf(2, "all_gather", *QUICK, "--format", "csv").splitlines()))
+        self.assertEqual(
+            [(list(row)[1:], row["count"]) for row in rows], [(list(row), str(row["count"])) for row in results]
+        )
+        self.assertEqual([row["wrong"] for row in results], [0] * 5)
+
+    def test_compression_is_reported_as_an_error_not_as_wrong(self):
+        table = perf(2, "all_reduce", "-b", "1M", "-e", "1M", "-n", 1, "--format", "json", WEFT_COMPRESS="mxfp4")
+        (row,) = json.loads(table)["results"]
+        self.assertEqual(row["wrong"], 0)
+        self.assertTrue(0.05 < row["relative_rms_error"] < 0.2, row)
+
+    def test_link_perf_names_the_links_that_are_slower_than_the_graph_says(self):
+        small = ("-b", "1M", "-n", 1, "--format", "json")
+        self.assertEqual([row["wrong"] for row in json.loads(perf(3, "link", *small))["results"]], [0] * 6)
+        # The stand-in is far slower than xGMI.
+        self.assertRegex(perf(2, "link", "-b", "1M", WEFT_TOPO="mi300x", **HIPSIM, status=1), "(?i)slow")
+
+    def test_kernel_perf_says_what_it_ran_on(self):
+        self.assertIn(
+            "libhipsim", run(BUILD / "perf/kernel_perf", "-b", "64K", "-n", 1, NCCL_SOCKET_IFNAME="lo", **HIPSIM)
+        )
+
+    def test_gpu_check_passes_on_the_stand_in_and_needs_a_gpu(self):
+        with tempfile.NamedTemporaryFile("r") as report:
+            command = (ROOT / "scripts/gpu-check", report.name, "20K")
+            self.assertIn("no GPU", run(*command, BUILD=BUILD, status=2))
+            self.assertIn("\n0 failed", run(*command, BUILD=BUILD, **HIPSIM))
+            self.assertIn("libhipsim", report.read())
+
     def test_the_header_says_what_ran_where(self):
         self.assertIn("run on the CPU; no GPU was found", perf(1, "all_reduce", *QUICK))
         for memory in ("fine", "host", "managed"):
@@ -67,7 +107,8 @@ class Perf(unittest.TestCase):
             self.assertAlmostEqual(float(row[7]), float(row[6]) * factor, delta=0.02)
 
     def test_mpi_agrees_on_the_same_buffers(self):
-        for program in (path.name.removesuffix("_perf") for path in (BUILD / "perf").glob("*_perf")):
+        programs = {path.name.removesuffix("_perf") for path in (BUILD / "perf").glob("*_perf")}
+        for program in programs - {"link", "kernel", "limits"}:
             table = perf(2, program, "-b", "1M", "-e", "1M", "--compare-mpi")
             self.assert_right(table)
             self.assertIn("Speedup over MPI", table)

@@ -143,6 +143,23 @@ TEST_P(Groups, SplitByColourAndKey) {
   for (ncclComm_t part : parts) ASSERT_NCCL(ncclCommDestroy(part));
 }
 
+TEST_P(Groups, ShrinkWithAConfig) {
+  std::array<std::span<int>, 2> data{numbers(100'000, 0), numbers(100'000, 1)};
+  std::array<std::jthread, 2> survivors;
+  for (const int rank : {0, 1}) {
+    survivors[rank] = std::jthread{[&, rank] {
+      int excluded = 1;
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      config.maxCTAs = 1;
+      ncclComm_t left = nullptr;
+      ASSERT_NCCL(ncclCommShrink(comms_.at(rank == 0 ? 0 : 2), &excluded, 1, &left, &config, NCCL_SHRINK_ABORT));
+      ASSERT_NCCL(ncclAllReduce(data[rank].data(), data[rank].data(), 100'000, ncclInt32, ncclSum, left, nullptr));
+      ASSERT_NCCL(ncclCommDestroy(left));
+      EXPECT_EQ(data[rank].back(), 199'999);
+    }};
+  }
+}
+
 TEST_P(Groups, CanBeSimulatedInsteadOfRun) {
   const std::span<int> values = numbers(1 << 22, 1);
   std::vector<float> times;
@@ -189,7 +206,7 @@ TEST_P(Groups, AllocateAndRegisterMemory) {
   ASSERT_NCCL(ncclCommWindowDeregister(comms_[0], window));
   ASSERT_NCCL(ncclMemFree(memory));
   EXPECT_EQ(ncclMemFree(memory), ncclInvalidArgument);
-  EXPECT_EQ(ncclCommRevoke(comms_[0], 0), ncclInvalidUsage);
+  EXPECT_EQ(mscclUnloadAlgo(0), ncclInvalidUsage);
 }
 
 INSTANTIATE_TEST_SUITE_P(OnTheGpu, Groups, ::testing::Bool());

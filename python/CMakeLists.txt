@@ -1,0 +1,19 @@
+# The wheel: the extension, and beside it the libraries and programs. It holds no links, so libraries go by their sonames.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_native STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS native.cpp)
+target_link_libraries(_native PRIVATE weft)
+
+add_library(weft_redirect MODULE redirect.c)
+target_link_libraries(weft_redirect PRIVATE ${CMAKE_DL_LIBS})
+
+set_target_properties(_native rccl PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "$ORIGIN;$ORIGIN/lib")
+install(TARGETS _native DESTINATION weft_ccl)
+install(TARGETS weft_redirect DESTINATION weft_ccl/lib)
+install(TARGETS topo_dump plan_dump trace_merge DESTINATION weft_ccl/bin)
+install(PROGRAMS $<TARGET_FILE:weft> DESTINATION weft_ccl/lib RENAME libweft.so.0)
+install(PROGRAMS $<TARGET_FILE:rccl> DESTINATION weft_ccl/lib RENAME librccl.so.1)
+if(WEFT_NVCC)
+  install(PROGRAMS ${PROJECT_BINARY_DIR}/lib/libweft_cuda.so DESTINATION weft_ccl/lib)
+endif()

@@ -1,0 +1,119 @@
+"""How to run Weft beside each other library. Everything stays on loopback."""
+
+import os
+import socket
+import sys
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PERF = ROOT / "build/release/perf"
+INSTALLED = ROOT / "build/peers"
+SIZES = [8 * 4**step for step in range(13)]
+
+Command = tuple[list[str], dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    title: str
+    ranks: int = 2
+    tcp: bool = False
+    library_memory: bool = False
+
+    @property
+    def is_oversubscribed(self) -> bool:
+        return self.ranks > len(os.sched_getaffinity(0))
+
+
+SCENARIOS = {
+    "shm": Scenario("2 ranks, shared memory"),
+    "alloc": Scenario("2 ranks, ncclMemAlloc buffers", library_memory=True),
+    "tcp": Scenario("2 ranks, TCP", tcp=True),
+    "4": Scenario("4 ranks, shared memory", ranks=4),
+    "8": Scenario("8 ranks, shared memory", ranks=8),
+}
+
+
+@dataclass(frozen=True)
+class Peer(ABC):
+    title: str
+    home: Path
+    types: str = "float"
+    settings: dict[str, str] = field(default_factory=dict)
+
+    def can_run(self, scenario: Scenario) -> bool:
+        return self.home.is_dir()
+
+    @abstractmethod
+    def command(self, collective: str, scenario: Scenario) -> Command: ...
+
+    def perf(self, folder: Path, collective: str, scenario: Scenario) -> list[str]:
+        sweep = f"-b {SIZES[0]} -e {SIZES[-1]} -f 4 -n 7 -w 2 -d {self.types} -R {scenario.library_memory:d}"
+        return [str(folder / f"{collective}_perf"), *sweep.split(), "--compare-mpi", "--format=json"]
+
+
+class OpenMpi(Peer):
+    """Versions 4 and 5 run the same binary."""
+
+    def command(self, collective: str, scenario: Scenario) -> Command:
+        is_installed_here = self.home.is_relative_to(INSTALLED)
+        settings = {
+            "PATH": f"{self.home}/bin:{os.environ['PATH']}",
+            **({"LD_LIBRARY_PATH": f"{self.home}/lib"} if is_installed_here else {}),
+            "OMPI_MCA_btl": "self,tcp" if scenario.tcp else "self,sm" if is_installed_here else "self,vader",
+            "OMPI_MCA_mpi_yield_when_idle": f"{scenario.is_oversubscribed:d}",
+            "PRTE_MCA_prte_if_include": "lo",
+            "UCX_TLS": "self,tcp" if scenario.tcp else "self,sm",
+            **self.settings,
+        }
+        launcher = [str(ROOT / "scripts/mpirun-local"), "-np", str(scenario.ranks)]
+        return [*launcher, *self.perf(PERF, collective, scenario)], settings
+
+
+class Mpich(Peer):
+    """Intel MPI runs MPICH's binary, and has its launcher."""
+
+    def can_run(self, scenario: Scenario) -> bool:
+        return super().can_run(scenario) and (PERF / "mpich").is_dir()
+
+    def command(self, collective: str, scenario: Scenario) -> Command:
+        settings = {"LD_LIBRARY_PATH": f"{self.home}/lib", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", **self.settings}
+        if scenario.tcp:
+            settings |= {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "self,tcp", "I_MPI_FABRICS": "ofi"}
+        if scenario.is_oversubscribed:
+            settings |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"}
+        binding = [] if scenario.is_oversubscribed else ["-bind-to", "core"]
+        launcher = [
+            f"{self.home}/bin/mpiexec",
+            *"-launcher fork -iface lo -hosts 127.0.0.1 -n".split(),
+            str(scenario.ranks),
+        ]
+        return [*launcher, *binding, *self.perf(PERF / "mpich", collective, scenario)], settings
+
+
+class Gloo(Peer):
+    """Both it and Weft are called through torch.distributed. Gloo always uses TCP."""
+
+    def can_run(self, scenario: Scenario) -> bool:
+        return super().can_run(scenario) and not scenario.library_memory
+
+    def command(self, collective: str, scenario: Scenario) -> Command:
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            where = ["--master-addr=127.0.0.1", f"--master-port={server.getsockname()[1]}"]
+        launcher = [sys.executable, "-m", "torch.distributed.run", *where, f"--nproc-per-node={scenario.ranks}"]
+        settings = {"PYTHONPATH": str(self.home), "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+        return [*launcher, str(ROOT / "perf/torch_perf.py"), collective, self.types, *map(str, SIZES)], settings
+
+
+UCC = {"OMPI_MCA_coll_ucc_enable": "1", "OMPI_MCA_coll_ucc_priority": "100"}
+INTEL = {"I_MPI_ROOT": str(INSTALLED / "intel"), "I_MPI_FABRICS": "shm"}
+PEERS = {
+    "openmpi4": OpenMpi("Open MPI 4", Path("/usr")),
+    "openmpi5": OpenMpi("Open MPI 5", INSTALLED / "openmpi", settings={"OMPI_MCA_coll_ucc_enable": "0"}),
+    "ucc": OpenMpi("Open MPI 5 + UCC", INSTALLED / "openmpi", settings=UCC),
+    "mpich": Mpich("MPICH", INSTALLED / "mpich", "float,bfloat16"),
+    "intel": Mpich("Intel MPI", INSTALLED / "intel", settings=INTEL),
+    "gloo": Gloo("Gloo", INSTALLED / "weft", "float,bfloat16"),
+}

@@ -1,0 +1,43 @@
+import re
+import unittest
+
+from launch import EXAMPLES, HERE, start, torchrun
+
+
+def losses(ranks, *command):
+    return [float(loss) for loss in re.findall(r"loss (\S+)", torchrun(ranks, *command))]
+
+
+class Backend(unittest.TestCase):
+    def test_each_operation_matches_gloo(self):
+        for ranks in (2, 3):
+            torchrun(ranks, HERE / "operations.py")
+
+    def assert_trains_like_gloo(self, ranks, *command):
+        weft, gloo = losses(ranks, *command, "weft"), losses(ranks, *command, "gloo")
+        self.assertEqual(len(weft), 20)
+        self.assertLess(weft[-1], 0.9 * weft[0])
+        for ours, theirs in zip(weft, gloo, strict=True):
+            self.assertAlmostEqual(ours, theirs, delta=1e-4)
+
+    def test_ddp(self):
+        self.assert_trains_like_gloo(2, EXAMPLES / "transformer.py", "--backend")
+
+    def test_fsdp2(self):
+        self.assert_trains_like_gloo(3, EXAMPLES / "transformer.py", "--parallel=fsdp2", "--backend")
+
+    def test_mixture_of_experts(self):
+        self.assert_trains_like_gloo(3, EXAMPLES / "experts.py")
+
+    def test_a_rank_killed_in_training_is_named_by_the_others(self):
+        ranks = start(3, EXAMPLES / "transformer.py", "--steps=100000")
+        try:
+            self.assertIn("step 0", ranks[0].stdout.readline())
+            ranks[2].kill()
+            for survivor in ranks[:2]:
+                self.assertRegex(survivor.communicate(timeout=60)[1], rf"Error.*rank 2 \(.*pid {ranks[2].pid}")
+                self.assertEqual(survivor.returncode, 1)
+        finally:
+            for rank in ranks:
+                rank.kill()
+                rank.communicate()
