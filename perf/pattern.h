@@ -5,7 +5,6 @@
 #include <optional>
 #include <vector>
 
-
 #include "weft/types.h"
 
 namespace weft::perf {

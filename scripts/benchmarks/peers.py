@@ -64,12 +64,13 @@ class OpenMpi(Peer):
             **({"LD_LIBRARY_PATH": f"{self.home}/lib"} if is_installed_here else {}),
             "OMPI_MCA_btl": "self,tcp" if scenario.tcp else "self,sm" if is_installed_here else "self,vader",
             "OMPI_MCA_mpi_yield_when_idle": f"{scenario.is_oversubscribed:d}",
-            "PRTE_MCA_prte_if_include": "lo",
             "UCX_TLS": "self,tcp" if scenario.tcp else "self,sm",
             **self.settings,
         }
         launcher = [str(ROOT / "scripts/mpirun-local"), "-np", str(scenario.ranks)]
-        return [*launcher, *self.perf(PERF, collective, scenario)], settings
+        # Version 5's launcher takes loopback only where there is nothing else.
+        alone = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+        return [*(alone if is_installed_here else []), *launcher, *self.perf(PERF, collective, scenario)], settings
 
 
 class Mpich(Peer):

@@ -114,7 +114,7 @@ void Rank::run_on_cpu(Checked<plan::Call>& checked) {
       call.shared_output = lender_->of_host(call.output);
     }
   }
-  const auto work = [&] { cpu_->run(*chosen.schedule, chosen.pipeline(call.block_bytes), call); };
+  const auto work = [&] { cpu_->run(chosen, call); };
   if (trace_) [[unlikely]]
     return traced(event_of(checked.record, chosen), work);
   work();

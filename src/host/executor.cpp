@@ -32,7 +32,8 @@ Executor::Executor(transport::Links& links, int ranks, SingleCopy::Policy single
       sources_(ranks),
       destinations_(ranks),
       bytes_sent_(ranks),
-      transfers_{links, bytes_sent_} {
+      transfers_{links, bytes_sent_},
+      exchange_{links, ranks, bytes_sent_} {
   for (std::size_t type = 0; type < reducers_.size(); ++type) {
     for (std::size_t op = 0; op < reducers_[type].size(); ++op) {
       reducers_[type][op] = reducer_for(static_cast<DataType>(type), static_cast<ReduceOp>(op));
@@ -45,8 +46,7 @@ void Executor::run(const plan::Schedule& schedule, const plan::Pipeline& pipelin
       call.block_bytes * plan::layout_of(call.request, static_cast<int>(ranks_), schedule.rank).output_blocks;
   // In place, the output has just been read into the cache, and an ordinary store is the cheaper one.
   const bool streaming = output_bytes >= least_streamed_bytes && !call.in_place;
-  if (call.can_share() && schedule.direct &&
-      zero_copy_.run(schedule, call, reducers_[static_cast<int>(call.type)][static_cast<int>(call.op)], streaming)) {
+  if (call.can_share() && schedule.direct && zero_copy_.run(schedule, call, reducer_of(call), streaming)) {
     return;
   }
   if (!single_copy_.applies(schedule, call)) {
@@ -74,13 +74,8 @@ const std::byte* Executor::multiplied(const plan::Call& call, const std::byte* i
 
 void Executor::run_through_windows(const plan::Schedule& schedule, const plan::Pipeline& pipeline,
                                    const plan::Call& call, bool streaming) {
-  const Run run{schedule,
-                pipeline,
-                call,
-                std::span{peers_}.first(schedule.peers.size()),
-                reducers_[static_cast<int>(call.type)][static_cast<int>(call.op)],
-                call.signature,
-                streaming};
+  const Run run{schedule,         pipeline,       call,     std::span{peers_}.first(schedule.peers.size()),
+                reducer_of(call), call.signature, streaming};
   for (std::size_t i = 0; i < run.peers.size(); ++i) {
     run.peers[i] = {schedule.peers[i], &links_.channel(schedule.peers[i])};
   }

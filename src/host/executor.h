@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "host/exchange.h"
 #include "host/simd.h"
 #include "host/single_copy.h"
 #include "host/transfers.h"
@@ -17,8 +18,15 @@ class Executor {
  public:
   Executor(transport::Links& links, int ranks, SingleCopy::Policy single_copy);
 
-  /// Returns when this rank's output is complete. `pipeline` has one lane.
-  void run(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call);
+  /// Returns when this rank's output is complete. The plan has one lane.
+  void run(const plan::Plan& plan, const plan::Call& call) {
+    if (call.shared_input == nullptr && call.block_bytes < SingleCopy::least_block_bytes &&
+        exchange_.applies(plan, call)) {
+      exchange_.run(*plan.schedule, call, reducer_of(call));
+    } else {
+      run(*plan.schedule, plan.pipeline(call.block_bytes), call);
+    }
+  }
 
   [[nodiscard]] Transfers& transfers() { return transfers_; }
 
@@ -38,6 +46,10 @@ class Executor {
   };
   struct Run;
 
+  [[nodiscard]] Reducer reducer_of(const plan::Call& call) const {
+    return reducers_[static_cast<int>(call.type)][static_cast<int>(call.op)];
+  }
+  void run(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call);
   void run_through_windows(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call,
                            bool streaming);
   const std::byte* multiplied(const plan::Call& call, const std::byte* input, std::size_t bytes);
@@ -60,6 +72,7 @@ class Executor {
   std::vector<std::byte> products_;
   std::vector<std::uint64_t> bytes_sent_;
   Transfers transfers_;
+  Exchange exchange_;
 };
 
 }  // namespace weft::host

@@ -17,6 +17,8 @@ namespace weft::host {
 /// class try both ways in turn, and then the ranks vote. Either way gives the same bytes.
 class SingleCopy {
  public:
+  /// Below this, the system call and the extra round trip cost more than any copy.
+  static constexpr std::uint64_t least_block_bytes = 128 << 10;
   /// The same on all ranks.
   enum class Policy : std::uint8_t { never, where_faster, always };
 
@@ -50,8 +52,7 @@ class SingleCopy {
 
  private:
   using Clock = std::chrono::steady_clock;
-  /// Below this, the system call and the extra round trip cost more than any copy.
-  static constexpr std::uint64_t least_block_bytes = 128 << 10;
+
   static constexpr int trial_calls = 4;
 
   enum class Way : std::uint8_t { windows, single_copy, in_place };

@@ -26,7 +26,7 @@ struct Native {
   using Wide = T;
 
   static constexpr Wide decode(Bits bits) { return bits; }
-  static constexpr Bits encode(Wide value) {
+  [[gnu::always_inline]] static constexpr Bits encode(Wide value) {
     if constexpr (std::is_same_v<T, float>) return value != value ? float_of(float_nan) : value;
     if constexpr (std::is_same_v<T, double>) return value != value ? __builtin_bit_cast(double, double_nan) : value;
     return value;
@@ -38,7 +38,7 @@ struct BFloat16 {
   using Wide = float;
 
   static constexpr Wide decode(Bits bits) { return float_of(std::uint32_t{bits} << 16); }
-  static constexpr Bits encode(Wide value) {
+  [[gnu::always_inline]] static constexpr Bits encode(Wide value) {
     const std::uint32_t bits = value != value ? float_nan : bits_of(value);
     return static_cast<Bits>((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
   }
@@ -77,7 +77,7 @@ struct SmallFloat {
   /// Adding this leaves a subnormal's rounded mantissa in the low bits.
   static constexpr float subnormal_magic = power_of_two(24 - exponent_bias - mantissa);
 
-  static constexpr Wide decode(Bits bits) {
+  [[gnu::always_inline]] static constexpr Wide decode(Bits bits) {
     const std::uint32_t magnitude = bits & (sign - 1);
     std::uint32_t wide = magnitude < least_normal ? bits_of(static_cast<float>(magnitude) * subnormal_step)
                                                   : (magnitude << dropped) + rebias;
@@ -86,7 +86,7 @@ struct SmallFloat {
     return float_of(wide | (bits & sign) << (31 - sign_shift));
   }
 
-  static constexpr Bits encode(Wide value) {
+  [[gnu::always_inline]] static constexpr Bits encode(Wide value) {
     const std::uint32_t wide = bits_of(value) & 0x7fff'ffff;
     std::uint32_t magnitude = wide < rebias + (1U << 23)
                                   ? bits_of(float_of(wide) + subnormal_magic) - bits_of(subnormal_magic)

@@ -8,7 +8,7 @@ namespace weft::numeric {
 
 /// Integers wrap round. A NaN wins both max and min.
 template <typename Wide>
-constexpr Wide combine(ReduceOp op, Wide a, Wide b) {
+[[gnu::always_inline]] constexpr Wide combine(ReduceOp op, Wide a, Wide b) {
   if (op == ReduceOp::max) return b > a || b != b ? b : a;
   if (op == ReduceOp::min) return b < a || b != b ? b : a;
   if constexpr (std::is_integral_v<Wide>) {
@@ -29,7 +29,7 @@ constexpr std::uint32_t partial_scale(std::uint32_t terms) {
 
 /// A source of `terms` inputs as it enters a step.
 template <typename Wide>
-constexpr Wide entering(ReduceOp op, Wide value, std::uint32_t terms) {
+[[gnu::always_inline]] constexpr Wide entering(ReduceOp op, Wide value, std::uint32_t terms) {
   if constexpr (std::is_floating_point_v<Wide>) {
     if (op == ReduceOp::average) return value * static_cast<Wide>(partial_scale(terms));
   }
@@ -43,7 +43,7 @@ constexpr std::uint32_t average_divisor(std::uint32_t terms, std::uint32_t ranks
 
 /// A step's result, which combines `terms` inputs, as it leaves. An integer average rounds towards zero.
 template <typename Wide>
-constexpr Wide leaving(ReduceOp op, Wide value, std::uint32_t terms, std::uint32_t ranks) {
+[[gnu::always_inline]] constexpr Wide leaving(ReduceOp op, Wide value, std::uint32_t terms, std::uint32_t ranks) {
   if (op != ReduceOp::average) return value;
   if constexpr (std::is_floating_point_v<Wide>) {
     return value / static_cast<Wide>(average_divisor(terms, ranks));

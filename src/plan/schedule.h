@@ -21,6 +21,8 @@ struct Schedule {
   std::vector<Rank> peers;
   /// Whether every rank, not just this one, starts by putting to every other, and all share one host.
   bool direct = false;
+  /// Whether it does no more than put one whole block of the input to each peer, and then take one from each.
+  bool is_one_trip = false;
 
   std::vector<std::uint32_t> steps_before;  ///< [stage], with one entry past the last
   std::vector<std::uint32_t> sent;          ///< [peer][stage]: grains put by earlier stages, with one past the last

@@ -27,7 +27,11 @@ class Links {
   /// A rank on another host is connected the first time.
   [[nodiscard]] Channel& channel(int rank, Queue queue = Queue::collectives) {
     const int seat = options_.seat_of[rank];
-    return seat >= 0 ? host_.channel(seat, queue) : remote(rank).channel(queue);
+    if (seat >= 0) return host_.channel(seat, queue);
+    return remote(rank).channel(queue);
+  }
+  [[nodiscard]] ShmChannel& shared_channel(int rank) {
+    return host_.channel(options_.seat_of[rank], Queue::collectives);
   }
   [[nodiscard]] std::uint32_t slot_bytes(int rank) const {
     return options_.seat_of[rank] >= 0 ? options_.slot_bytes : options_.network_slot_bytes;
@@ -53,17 +57,17 @@ class Links {
   [[nodiscard]] Clock::duration waited() const { return waited_; }
 
   /// Block for room to send, and for a message that must belong to the call with this signature.
-  std::byte* claim(int rank, Channel& channel, std::size_t bytes) {
+  std::byte* claim(int rank, auto& channel, std::size_t bytes) {
     std::byte* data = channel.try_claim(bytes);
     if (data == nullptr) wait(rank, [&] { return (data = channel.try_claim(bytes)) != nullptr; });
     return data;
   }
-  const std::byte* receive(int rank, Channel& channel, std::size_t bytes, std::uint32_t signature) {
+  const std::byte* receive(int rank, auto& channel, std::size_t bytes, std::uint32_t signature) {
     const Channel::Message message = peek(rank, channel, bytes);
     return message.signature == signature ? message.data : receive_after_offer(rank, channel, bytes, signature);
   }
   /// The next message, of whatever call.
-  Channel::Message peek(int rank, Channel& channel, std::size_t bytes) {
+  Channel::Message peek(int rank, auto& channel, std::size_t bytes) {
     Channel::Message message{};
     wait(rank, [&] { return (message = channel.try_receive(bytes)).data != nullptr; });
     return message;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "os/memory_map.h"
-#include "transport/channel.h"
+#include "transport/shm_channel.h"
 #include "weft/error.h"
 
 namespace weft::transport {
@@ -22,7 +22,7 @@ class SharedHost {
   SharedHost& operator=(const SharedHost&) = delete;
   ~SharedHost();
 
-  [[nodiscard]] Channel& channel(int seat, Queue queue) {
+  [[nodiscard]] ShmChannel& channel(int seat, Queue queue) {
     return *channels_[seat * queue_count + static_cast<int>(queue)];
   }
 
@@ -61,7 +61,7 @@ class SharedHost {
   int seat_;
   int seats_;
   std::uint64_t cookie_;  ///< peers read this to prove that a process id means this process to them
-  std::vector<std::unique_ptr<Channel>> channels_;
+  std::vector<std::unique_ptr<ShmChannel>> channels_;
 };
 
 }  // namespace weft::transport

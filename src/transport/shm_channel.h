@@ -2,6 +2,8 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
+#include <cstring>
 
 #include "transport/channel.h"
 
@@ -15,7 +17,14 @@ struct Doorbell {
   std::atomic<std::uint32_t> asleep;
   std::atomic<std::uint32_t> gone;
 
-  void ring();
+  /// There is no fence between a message's flag and this look, so a peer that is just falling asleep can be missed. Its
+  /// first nap is short for that reason, and the fast path saves the fence.
+  void ring() {
+    if (asleep.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+      wake();
+    }
+  }
+  void wake();
 };
 
 /// A channel through memory that two ranks share.
@@ -38,9 +47,18 @@ class ShmChannel final : public Channel {
   void sleep(std::chrono::microseconds longest) override;
   [[nodiscard]] bool peer_is_gone() const override { return peers_.gone.load(std::memory_order_acquire) != 0; }
 
- private:
   static constexpr std::size_t inline_bytes = 48;
+  /// Sends the claimed message straight from `data`, if it has at most `inline_bytes`.
+  void post_inline(const std::byte* data, std::size_t bytes, std::uint32_t signature);
+  /// Copies at most `inline_bytes` without a call. The two may be the same.
+  static void copy_inline(std::byte* to, const std::byte* from, std::size_t bytes) {
+    for (; bytes >= 8; bytes -= 8, to += 8, from += 8) std::memmove(to, from, 8);
+    if ((bytes & 4) != 0) std::memmove(to, from, 4);
+    if ((bytes & 2) != 0) std::memmove(to + (bytes & 4), from + (bytes & 4), 2);
+    if ((bytes & 1) != 0) to[bytes - 1] = from[bytes - 1];
+  }
 
+ private:
   /// A receiver's progress. Counts wrap round.
   struct alignas(8) Receipt {
     std::uint32_t buffers;  ///< four bits for each slot: the buffer that was handed back with it
@@ -48,6 +66,14 @@ class ShmChannel final : public Channel {
   };
   struct Head;
   struct Queue;
+
+  static constexpr int shift_of(std::uint32_t message) { return static_cast<int>(message % channel_slots * 4); }
+  static constexpr std::uint32_t entry(std::uint32_t table, std::uint32_t message) {
+    return table >> shift_of(message) & 0xf;
+  }
+  static constexpr void set_entry(std::uint32_t& table, std::uint32_t message, std::uint32_t buffer) {
+    table = (table & ~(0xfU << shift_of(message))) | buffer << shift_of(message);
+  }
 
   [[nodiscard]] bool has_room() const { return posted_ - known_released_ < channel_slots; }
   [[nodiscard]] std::byte* buffer(std::uint32_t number) const { return buffers_ + number * stride_; }
@@ -70,5 +96,70 @@ class ShmChannel final : public Channel {
   bool read_a_buffer_ = false;
   bool napped_ = false;
 };
+
+struct alignas(apart) ShmChannel::Head {
+  std::atomic<std::uint8_t> sequence;  ///< of the message in the slot, counted from 1
+  std::uint8_t carrier;                ///< the buffer that comes with it
+  std::uint32_t signature;
+  Receipt receipt;  ///< the sender's for the opposite queue, which spares the receiver a look at that
+  std::array<std::byte, inline_bytes> payload;
+};
+
+struct ShmChannel::Queue {
+  alignas(apart) std::atomic<Receipt> receipt;
+  std::array<Head, channel_slots> heads;
+};
+
+inline void ShmChannel::learn(Receipt receipt) {
+  const auto news = static_cast<std::int32_t>(receipt.released - known_released_);
+  if (news <= 0) return;
+  const auto slots =
+      std::rotl(static_cast<std::uint32_t>((std::uint64_t{1} << 4 * news) - 1), shift_of(known_released_));
+  out_buffers_ = (out_buffers_ & ~slots) | (receipt.buffers & slots);
+  known_released_ = receipt.released;
+}
+
+inline std::byte* ShmChannel::try_claim(std::size_t bytes) {
+  // Acquire: the peer's reads of the slot and of the buffer come before the writes that follow here.
+  if (!has_room()) learn(out_.receipt.load(std::memory_order_acquire));
+  if (!has_room()) return nullptr;
+  return bytes <= inline_bytes ? draft_.data() : buffer(entry(out_buffers_, posted_));
+}
+
+inline void ShmChannel::post(std::size_t bytes, std::uint32_t signature) {
+  post_inline(draft_.data(), bytes <= inline_bytes ? bytes : 0, signature);
+}
+
+inline void ShmChannel::post_inline(const std::byte* data, std::size_t bytes, std::uint32_t signature) {
+  Head& head = out_.heads[posted_ % channel_slots];
+  copy_inline(head.payload.data(), data, bytes);
+  head.signature = signature;
+  head.carrier = static_cast<std::uint8_t>(entry(out_buffers_, posted_));
+  head.receipt = receipt_;
+  head.sequence.store(static_cast<std::uint8_t>(++posted_), std::memory_order_release);
+  peers_.ring();
+}
+
+inline Channel::Message ShmChannel::try_receive(std::size_t bytes) {
+  const Head& head = in_.heads[receipt_.released % channel_slots];
+  if (head.sequence.load(std::memory_order_acquire) != static_cast<std::uint8_t>(receipt_.released + 1)) {
+    return {nullptr, 0};
+  }
+  learn(head.receipt);
+  carrier_ = head.carrier;
+  read_a_buffer_ = bytes > inline_bytes;
+  return {read_a_buffer_ ? buffer(carrier_) : head.payload.data(), head.signature};
+}
+
+inline void ShmChannel::release() {
+  std::uint32_t handed_back = carrier_;
+  if (read_a_buffer_ && has_room()) {
+    handed_back = entry(out_buffers_, posted_);
+    set_entry(out_buffers_, posted_, carrier_);
+  }
+  set_entry(receipt_.buffers, receipt_.released++, handed_back);
+  in_.receipt.store(receipt_, std::memory_order_release);
+  peers_.ring();
+}
 
 }  // namespace weft::transport

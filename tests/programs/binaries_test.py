@@ -64,7 +64,8 @@ class Kernels(unittest.TestCase):
                 assembly = run(llvm_tool("llvm-objdump"), "-d", code)
                 for instruction in ("global_load_dwordx4", "global_store_dwordx4", release, acquire):
                     self.assertTrue(instruction in assembly, instruction)
-                self.assertFalse("flat_load" in assembly or "flat_store" in assembly)
+                for instruction in ("flat_load", "flat_store", "s_swappc"):  # the last is a call
+                    self.assertFalse(instruction in assembly, instruction)
                 packets = assembly.partition("<weft_run_packets>:")[2].partition(">:\n")[0]
                 self.assertRegex(
                     packets, r"global_store_dwordx2 " if target < "gfx942" else r"global_store_dwordx2 .* sc0 sc1"

@@ -8,12 +8,12 @@
 
 using namespace weft::gpu;
 
-// With four waves on a SIMD, a compute unit holds two blocks, and so the GPU those of four communicators.
+// With two waves on a SIMD a block has a compute unit to itself, and registers for all its loads in flight.
 #define WEFT_KERNEL(waves)                                                                     \
   extern "C" __attribute__((global, amdgpu_flat_work_group_size(block_threads, block_threads), \
                             amdgpu_waves_per_eu(waves))) void
 
-WEFT_KERNEL(4) weft_run_group(const GroupLaunch launch) {
+WEFT_KERNEL(2) weft_run_group(const GroupLaunch launch) {
   __attribute__((shared)) GroupState state;
   run_group(device::Block{}, launch, state);
 }
