@@ -1,6 +1,7 @@
 #include "pattern.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <numbers>

@@ -14,3 +14,8 @@ target_include_directories(weft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/i
 target_compile_features(weft PUBLIC cxx_std_20)
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 weft_export_only(weft ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+# Generic tuning clears a call's structs with `rep stos`, whose start-up is a tenth of a small call's time.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  set_source_files_properties(calls.cpp communicator.cpp PROPERTIES COMPILE_OPTIONS -mtune=znver2 SKIP_PRECOMPILE_HEADERS ON)
+endif()

@@ -83,7 +83,7 @@ class __attribute__((visibility("hidden"))) Communicator::Impl : public comm::Ra
     Request::Impl::end(group, options.request);
   }
 
-  static void submit(comm::Rank* rank, comm::Arguments arguments, const CallOptions& options) {
+  static void submit(comm::Rank* rank, comm::Arguments&& arguments, const CallOptions& options) {
     arguments.stream = options.stream;
     arguments.factor = options.factor;
     arguments.factor_on_gpu = options.factor_on_gpu;

@@ -70,7 +70,7 @@ void Transfers::advance(const std::atomic<bool>* interrupt) try {
 void Transfers::run(std::span<const plan::PeerTransfer> transfers) {
   std::size_t unfinished = 0;
   add(transfers, unfinished);
-  while (unfinished > 0) advance();
+  while (unfinished > 0) advance();  // NOLINT(bugprone-infinite-loop): it counts down
 }
 
 }  // namespace weft::host

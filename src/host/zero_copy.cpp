@@ -1,5 +1,7 @@
 #include "host/zero_copy.h"
 
+#include <bit>
+
 #include "plan/zero_copy.h"
 
 namespace weft::host {
@@ -34,8 +36,7 @@ void ZeroCopy::run_steps(const plan::Schedule& schedule, const plan::Call& call,
       const auto address = [&](const plan::Operand& operand, const std::byte* own, std::uintptr_t Offer::* buffer) {
         const std::uintptr_t base = operand.peer == plan::Operand::local ? reinterpret_cast<std::uintptr_t>(own)
                                                                          : offers_[operand.peer].*buffer;
-        return reinterpret_cast<std::byte*>(base + operand.where * call.block_bytes +
-                                            extent.offset);  // NOLINT(performance-no-int-to-ptr)
+        return std::bit_cast<std::byte*>(base + operand.where * call.block_bytes + extent.offset);
       };
       sources_.clear();
       destinations_.clear();

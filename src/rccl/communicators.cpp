@@ -41,7 +41,8 @@ weft::CommunicatorOptions options_of(const ncclConfig_t* config, int device) {
 
 /// Makes `*newcomm` from some of the ranks of `comm`, unless that is not `wanted`. Without a config it is like `comm`.
 template <typename Regroup>
-ncclResult_t regroup(ncclComm_t comm, ncclComm_t* newcomm, const ncclConfig_t* config, bool wanted, Regroup make) {
+ncclResult_t regroup(ncclComm_t comm, ncclComm_t* newcomm, const ncclConfig_t* config, bool wanted,
+                     const Regroup& make) {
   auto made = std::make_unique<ncclComm>();
   made->blocking = is_blocking(config, required(comm, "comm").blocking);
   const auto options = config != nullptr ? std::optional{options_of(config, 0)} : std::nullopt;

@@ -30,7 +30,7 @@ struct Doorbell {
 /// A channel through memory that two ranks share.
 ///
 /// A small message travels in its flag's cache line. A larger one is in one of the pair's buffers, and those change
-/// hands: a rank keeps the buffer that it has just read, for its own next message, and gives the sender another. Its
+/// hands: a rank keeps each buffer that it has read, for its own next messages, and gives the sender another. Its
 /// cache then already owns the lines that it writes, so they cross between cores once for each message, not twice.
 class ShmChannel final : public Channel {
  public:
@@ -88,6 +88,7 @@ class ShmChannel final : public Channel {
   std::uint32_t out_buffers_;  ///< four bits for each outgoing slot
   std::uint32_t posted_ = 0;
   std::uint32_t known_released_ = 0;
+  std::uint32_t kept_ = 0;  ///< how many of the next outgoing slots have a buffer that this rank has read
   Receipt receipt_{};
   /// A small message is put together here. Written piecemeal, its cache line would go back and forth to the polling
   /// peer.
@@ -136,6 +137,7 @@ inline void ShmChannel::post_inline(const std::byte* data, std::size_t bytes, st
   head.signature = signature;
   head.carrier = static_cast<std::uint8_t>(entry(out_buffers_, posted_));
   head.receipt = receipt_;
+  if (kept_ > 0) --kept_;
   head.sequence.store(static_cast<std::uint8_t>(++posted_), std::memory_order_release);
   peers_.ring();
 }
@@ -153,9 +155,10 @@ inline Channel::Message ShmChannel::try_receive(std::size_t bytes) {
 
 inline void ShmChannel::release() {
   std::uint32_t handed_back = carrier_;
-  if (read_a_buffer_ && has_room()) {
-    handed_back = entry(out_buffers_, posted_);
-    set_entry(out_buffers_, posted_, carrier_);
+  if (const std::uint32_t next_cold = posted_ + kept_; read_a_buffer_ && next_cold - known_released_ < channel_slots) {
+    handed_back = entry(out_buffers_, next_cold);
+    set_entry(out_buffers_, next_cold, carrier_);
+    ++kept_;
   }
   set_entry(receipt_.buffers, receipt_.released++, handed_back);
   in_.receipt.store(receipt_, std::memory_order_release);

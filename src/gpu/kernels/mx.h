@@ -148,7 +148,7 @@ struct Compressed : BulkFlags {
     numeric::with_compressible(operands.type(), [&]<typename Format>(Format) WEFT_INLINE {
       device::Pack packs[2 * sizeof(typename Format::Bits)];
       WEFT_UNROLL
-      for (std::uint32_t i = 0; i < sizeof packs; i += pack_bytes) {
+      for (std::uint32_t i = 0; i < numeric::mx_block * sizeof(typename Format::Bits); i += pack_bytes) {
         packs[i / pack_bytes] = load_up_to<device::Pack>(operands.from(source) + at + i, left > i ? left - i : 0);
       }
       decode_all<Format>(packs, values);
@@ -161,7 +161,7 @@ struct Compressed : BulkFlags {
       device::Pack packs[2 * sizeof(typename Format::Bits)];
       encode_all<Format>(values, packs);
       WEFT_UNROLL
-      for (std::uint32_t i = 0; i < sizeof packs; i += pack_bytes) {
+      for (std::uint32_t i = 0; i < numeric::mx_block * sizeof(typename Format::Bits); i += pack_bytes) {
         store_up_to(to + i, left > i ? left - i : 0, packs[i / pack_bytes]);
       }
     });
