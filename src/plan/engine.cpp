@@ -22,7 +22,7 @@ Engine Engine::cpu(int peers, int remote_peers) {
       .transfer_lanes = 1,
       .packet_lanes = 0,
       .slots = slots,
-      .slot_bytes = slot_bytes_within(window_budget, std::uint64_t{slots} * peers, 16 << 10, 64 << 10),
+      .slot_bytes = slot_bytes_within(window_budget, std::uint64_t{slots} * peers, 16 << 10, 256 << 10),
       .network_slot_bytes = slot_bytes_within(window_budget, std::uint64_t{slots} * remote_peers, 64 << 10, 256 << 10),
       .lag = 2,
       .lane_gb_per_s = 30,
