@@ -4,6 +4,7 @@ torchrun --standalone --nproc-per-node 3 experts.py [BACKEND]
 """
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -27,7 +28,10 @@ class Exchange(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return Exchange.apply(gradients[0], *context.way_back), None, None
+        return exchange(gradients[0], *context.way_back), None, None
+
+
+exchange: Callable[..., Tensor] = Exchange.apply
 
 
 class Experts(nn.Module):
@@ -42,8 +46,8 @@ class Experts(nn.Module):
         sent = choices.bincount(minlength=dist.get_world_size())
         received = torch.empty_like(sent)
         dist.all_to_all_single(received, sent)
-        answers = self.expert(Exchange.apply(tokens[order], sent.tolist(), received.tolist()))
-        mixed: Tensor = weights[:, None] * Exchange.apply(answers, received.tolist(), sent.tolist())[order.argsort()]
+        answers = self.expert(exchange(tokens[order], sent.tolist(), received.tolist()))
+        mixed: Tensor = weights[:, None] * exchange(answers, received.tolist(), sent.tolist())[order.argsort()]
         return mixed
 
 

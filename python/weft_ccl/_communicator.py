@@ -42,9 +42,8 @@ class _Array(NamedTuple):
                 array
             )
         except TypeError:
-            raise Error(
-                f"the {'output must be a writable,' if written else 'input must be a'} C-contiguous NumPy or DLPack array."
-            ) from None
+            demand = "output must be a writable," if written else "input must be a"
+            raise Error(f"the {demand} C-contiguous NumPy or DLPack array.") from None
         if on_gpu and not has_gpu:
             raise Error("the array is on a GPU, but the communicator was made without a device.")
         return _Array(address, elements, bits // 8, DataType.__members__.get(f"{_DLPACK_KINDS.get(code)}{bits}"))
@@ -183,7 +182,8 @@ class Communicator:
             raise Error(f"{kind.name}: the input and the output have different types.")
         if all(parts) and (source.elements, target.elements) != (count * parts[0], count * parts[1]):
             raise Error(
-                f"{kind.name}: the input must have {parts[0]} and the output {parts[1]} equal parts, but they have {source.elements} and {target.elements} elements."
+                f"{kind.name}: the input must have {parts[0]} and the output {parts[1]} equal parts, "
+                f"but they have {source.elements} and {target.elements} elements."
             )
         if source.type is None and op is not None:
             raise Error(f"{kind.name}: Weft cannot combine elements of this type.")

@@ -38,7 +38,7 @@ def _summary(report: str) -> str:
         calls[name] += int(count)
         sizes[name] += int(size)
     if not calls:
-        return "Weft served no call. Either the program made none through RCCL, or its ranks were killed or ran on other hosts."
+        return "Weft served no call. The program made none through RCCL, or its ranks were killed or ran elsewhere."
     rows = "".join(f"\n  {name:16}{count:12} calls{sizes[name]:18} bytes" for name, count in calls.most_common())
     return f"Weft served these, summed over this host's ranks:{rows}"
 
@@ -46,7 +46,7 @@ def _summary(report: str) -> str:
 def _advice(command: list[str]) -> str | None:
     line = " ".join(command).replace("_", "-")
     if ("vllm" in line or "sglang" in line) and "--disable-custom-all-reduce" not in line:
-        return "vLLM and SGLang run most AllReduces in kernels of their own. Add --disable-custom-all-reduce to leave them to Weft."
+        return "vLLM and SGLang run most AllReduces themselves. --disable-custom-all-reduce leaves them to Weft."
     return None
 
 

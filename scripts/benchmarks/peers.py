@@ -88,7 +88,7 @@ class Mpich(Peer):
         binding = [] if scenario.is_oversubscribed else ["-bind-to", "core"]
         launcher = [
             f"{self.home}/bin/mpiexec",
-            *"-launcher fork -iface lo -hosts 127.0.0.1 -n".split(),
+            *["-launcher", "fork", "-iface", "lo", "-hosts", "127.0.0.1", "-n"],
             str(scenario.ranks),
         ]
         return [*launcher, *binding, *self.perf(PERF / "mpich", collective, scenario)], settings

@@ -7,7 +7,7 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import Partial, Replicate, DTensor
+from torch.distributed.tensor import DTensor, Partial, Replicate
 from torch.testing import assert_close
 
 dist.init_process_group("weft")  # found by its entry point

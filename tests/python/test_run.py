@@ -10,7 +10,8 @@ int ncclCommInitAll(), ncclAllReduce(), ncclCommDestroy();
 int main(void) {
   void* comm;
   float in[4] = {7}, out[4] = {0};
-  return ncclCommInitAll(&comm, 1, (int*)0) || ncclAllReduce(in, out, 4ul, 7, 0, comm, (void*)0) || ncclCommDestroy(comm) || out[0] != 7;
+  return ncclCommInitAll(&comm, 1, (int*)0) || ncclAllReduce(in, out, 4ul, 7, 0, comm, (void*)0) ||
+         ncclCommDestroy(comm) || out[0] != 7;
 }
 """
 

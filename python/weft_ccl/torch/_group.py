@@ -56,7 +56,7 @@ def _rows(tensor: Tensor, sizes: list[int], ranks: int) -> Sequence[Tensor]:
 class ProcessGroupWeft(dist.ProcessGroup):
     """What `init_process_group("weft")` makes. Use it through torch.distributed's functions."""
 
-    def __init__(self, store: dist.Store, rank: int, size: int, timeout: timedelta) -> None:
+    def __init__(self, store: Any, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg,arg-type]
         self._store, self._rank, self._size = store, rank, size
         self._timeout_s = min(timeout.total_seconds(), _LONGEST_TIMEOUT_S) or None
@@ -68,11 +68,11 @@ class ProcessGroupWeft(dist.ProcessGroup):
         _groups.add(self)
 
     def _join(self, purpose: str, device: int) -> _native.Communicator:
-        # A store outlives the groups that use it, as when torchrun restarts its workers. So an id's key is never reused.
+        # A store outlives the groups that use it, as when torchrun restarts its workers. So no key is reused.
         key = f"weft/{purpose}/{self._store.add(f'weft/{purpose}/joins/{self._rank}', 1)}"
         try:
             if self._rank == 0:
-                self._store.set(key, _native.unique_id())  # type: ignore[arg-type]
+                self._store.set(key, _native.unique_id())
             return _native.join(self._store.get(key), self._rank, self._size, device, None, None, self._timeout_s)
         except Error as error:
             raise as_torch_error(error) from None

@@ -26,7 +26,7 @@ _LOGICAL_OPS = {
     **dict.fromkeys(("SUM", "MAX", "BOR"), ReduceOp.max),
     **dict.fromkeys(("PRODUCT", "MIN", "BAND"), ReduceOp.min),
 }
-_OP_NAMES = {int(op): name for name, op in dist.ReduceOp.RedOpType.__members__.items()}
+_OP_NAMES = {op.value: name for name, op in dist.ReduceOp.RedOpType.__members__.items()}
 _BYTE = DataType.uint8
 _SUM = ReduceOp.sum
 
@@ -50,7 +50,7 @@ def _is_plain(tensor: Tensor) -> bool:
 
 
 class Job:
-    """The calls for one of a process group's operations, the tensors that they need, and the copies that follow them."""
+    """The calls for one operation, the tensors that they need, and the copies that follow them."""
 
     __slots__ = ("calls", "copies", "device", "ranks", "result", "tensors")
 
@@ -103,7 +103,8 @@ class Job:
                 continue
             if tensor.numel() != count * its_parts or tensor.dtype != first.dtype or tensor.device != self.device:
                 raise ValueError(
-                    f"{kind.name} needs {its_parts} equal parts of {first.dtype} on {self.device}, with {count} elements each, "
+                    f"{kind.name} needs {its_parts} equal parts of {first.dtype} on {self.device}, "
+                    f"with {count} elements each, "
                     f"but a tensor has {tensor.numel()} of {tensor.dtype} on {tensor.device}."
                 )
             self.tensors.append(tensor)
