@@ -11,6 +11,7 @@ namespace {
 constexpr int fan_out = 8;
 /// Ranks outwait the server a little, since it can say who is missing.
 constexpr std::chrono::seconds grace{1};
+constexpr int latecomers_ms = 700;
 
 /// A subtree is a run of ranks that starts with its root. Returns the roots of the subtrees below `rank`.
 std::vector<int> children_of(int rank, int size) {
@@ -92,6 +93,11 @@ Meeting::Meeting(const UniqueId& id, int own_rank, int size, const Settings& set
     }
   } catch (const Error& error) {
     tell_server(line, pack_error(as_seen_by_peers(error.code(), error.what(), error.lost_rank())));
+    // The server ends with its process, which may exit on this error. It hangs up once it has told the latecomers.
+    if (settings.rendezvous_address.empty() ? invitation.maker == own_place() : rank == 0) {
+      pollfd hang_up{line.fd(), POLLIN, 0};
+      poll(&hang_up, 1, latecomers_ms);
+    }
     throw;
   }
   tell_server(line, pack_value(""));

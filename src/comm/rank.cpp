@@ -111,12 +111,13 @@ void Rank::start(Bootstrap& bootstrap, int device_option, const Settings& settin
   if (rank_ != 0) return;
   const auto remote = std::ranges::find(seat_of_, -1);
   log(LogLevel::info,
-      text("{} ranks on {} host{}, {}, through {}.", size_, roster.hosts.size(), roster.hosts.size() == 1 ? "" : "s",
-           gpu_ ? text("with GPUs of {} lanes", gpu_planner_->engine().lanes) : "on CPUs alone",
-           remote == seat_of_.end()
-               ? "shared memory"
-               : text("{}{}", settings.forces_network() ? "" : "shared memory and ",
-                      links_->network()->has_rail_to(remote - seat_of_.begin()) ? "RDMA" : "TCP")));
+      text(
+          "{} ranks on {} host{}, {}, through {}.", size_, roster.hosts.size(), roster.hosts.size() == 1 ? "" : "s",
+          gpu_ ? text("with GPUs of {} lanes", gpu_planner_->engine().lanes) : "on CPUs alone",
+          remote == seat_of_.end()
+              ? "shared memory"
+              : text("{}{}", settings.forces_network() || std::ssize(roster.hosts) == size_ ? "" : "shared memory and ",
+                     links_->network()->has_rail_to(remote - seat_of_.begin()) ? "RDMA" : "TCP")));
 }
 
 Rank::~Rank() {

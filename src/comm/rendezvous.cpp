@@ -56,9 +56,9 @@ class Server {
         ++line;
         continue;
       }
-      const auto entry = lines_.extract(line++);
-
-      value_or_throw(entry.mapped().receive(max_message_bytes, Clock::now() + patience));
+      // A line that reports a failure stays open until all have been told.
+      value_or_throw(line->second.receive(max_message_bytes, Clock::now() + patience));
+      line = lines_.erase(line);
     }
     if (auto arrival = listener_ ? listener_->accept({}) : std::nullopt) {
       admit(arrival->hello.rank, std::move(arrival->socket));

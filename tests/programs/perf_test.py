@@ -76,7 +76,7 @@ class Perf(unittest.TestCase):
         self.assertTrue(0.05 < row["relative_rms_error"] < 0.2, row)
 
     def test_link_perf_names_the_links_that_are_slower_than_the_graph_says(self):
-        small = ("-b", "1M", "-n", 1, "--format", "json")
+        small = ("-b", "1M", "-n", 1, "--percent", 0, "--format", "json")
         self.assertEqual([row["wrong"] for row in json.loads(perf(3, "link", *small))["results"]], [0] * 6)
         # The stand-in is far slower than xGMI.
         self.assertRegex(perf(2, "link", "-b", "1M", WEFT_TOPO="mi300x", **HIPSIM, status=1), "(?i)slow")
