@@ -12,6 +12,8 @@ constexpr int fan_out = 8;
 /// Ranks outwait the server a little, since it can say who is missing.
 constexpr std::chrono::seconds grace{1};
 constexpr int latecomers_ms = 700;
+/// For a call that has been made to get through the listener.
+constexpr std::chrono::milliseconds last_call{50};
 
 /// A subtree is a run of ranks that starts with its root. Returns the roots of the subtrees below `rank`.
 std::vector<int> children_of(int rank, int size) {
@@ -39,8 +41,7 @@ transport::Listener::Arrival await_caller(transport::Listener& listener, transpo
                                           transport::Deadline deadline) {
   for (bool hung_up = false;;) {
     // The server calls before it hangs up.
-    if (auto arrival = listener.accept(hung_up ? transport::Clock::now() + std::chrono::milliseconds{50}
-                                               : transport::Deadline{})) {
+    if (auto arrival = listener.accept(hung_up ? transport::Clock::now() + last_call : transport::Deadline{})) {
       return std::move(*arrival);
     }
     if (hung_up) {
@@ -87,9 +88,17 @@ Meeting::Meeting(const UniqueId& id, int own_rank, int size, const Settings& set
     }
     if (greeting.rank >= 0) (parent = std::move(caller)).rename(name_of(greeting.rank), greeting.rank);
     for (const int child : children_of(rank, size)) {
-      children.push_back(transport::call(contacts[child].start_up, name_of(child), hello, deadline));
-      children.back().rename(name_of(child), child);
-      children.back().send(outcome, deadline);
+      try {
+        children.push_back(transport::call(contacts[child].start_up, name_of(child), hello, deadline));
+        children.back().rename(name_of(child), child);
+        children.back().send(outcome, deadline);
+      } catch (const Error&) {
+        // The child may have left on the server's word of another failure, which then has come here first.
+        if (const auto news = listener.accept(transport::Clock::now() + last_call)) {
+          value_or_throw(news->socket.receive(max_message_bytes, deadline));
+        }
+        throw;
+      }
     }
   } catch (const Error& error) {
     tell_server(line, pack_error(as_seen_by_peers(error.code(), error.what(), error.lost_rank())));

@@ -83,8 +83,12 @@ void Monitor::run() {
                                        loss_ ? loss_->deadline : next_patrol}));
     });
     in_the_ring_ = channel_.is_in_the_ring();
-    const std::scoped_lock lock{mutex_};
-    if (task_.valid()) std::exchange(task_, {})();
+    std::unique_lock lock{mutex_};
+    if (auto task = std::exchange(task_, {}); task.valid()) {
+      lock.unlock();  // it takes a mutex for good
+      task();
+      lock.lock();
+    }
     if (Clock::now() >= next_patrol) {
       next_patrol = Clock::now() + patrol_every;
       guarded([&] { patrol(); });
@@ -251,6 +255,8 @@ void Monitor::judge() {
   if (!health_.failed()) {
     const auto suspicion = health_.suspicion();
     if (suspicion && suspicion->kind == Suspicion::Kind::departure) {
+      // A next rank that has never taken the call may only have given up on the same death.
+      if (loss_ && !in_the_ring_ && loss_->error.lost_rank() != suspicion->peer) loss_.reset();
       expect_loss(health_.unexplained(*suspicion), departure_grace);
     }
     bool disagree = suspicion && suspicion->kind == Suspicion::Kind::mismatch;

@@ -117,10 +117,19 @@ class Server {
     if (offender_) tell(offender_->first, error);
     for (const auto& [rank, contact] : contacts_) tell(contact, error);
     const Deadline deadline = std::min(deadline_, Clock::now() + patience);
-    for (auto told = std::ssize(contacts_) + (offender_ ? 1 : 0); listener_ && (told < size_ || offender_); ++told) {
-      const auto arrival = listener_->accept(deadline);
+    auto told = std::ssize(contacts_) + (offender_ ? 1 : 0);
+    while (listener_ && (size_ == 0 || told < size_ || offender_)) {
+      auto arrival = listener_->accept(deadline);
       if (!arrival) break;
-      tell(transport::from_bytes<CheckIn>(arrival->socket.read(sizeof(CheckIn), deadline)).contact, error);
+      ++told;
+      try {
+        const auto [size, contact] = transport::from_bytes<CheckIn>(arrival->socket.read(sizeof(CheckIn), deadline));
+        size_ = size;
+        tell(contact, error);
+        if (lines_.size() < most_lines()) lines_[arrival->hello.rank] = std::move(arrival->socket);
+      } catch (const Error&) {
+        continue;  // it has died too
+      }
     }
   }
 

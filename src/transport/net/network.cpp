@@ -24,6 +24,18 @@ cpu_set_t allowed_cpus_near(const Rail& rail) {
   return cpus;
 }
 
+/// No exception may leave the network's thread, or its destructor.
+template <typename Work>
+void reporting_to(Health& health, const Work& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    health.report(error);
+  } catch (const std::exception& error) {
+    health.report({ErrorCode::system, error.what()});
+  }
+}
+
 }  // namespace
 
 Network::Network(Health& health, const SocketAddress& own_address, const Secret& secret, NetworkOptions options)
@@ -74,9 +86,9 @@ void Network::close() noexcept {
     const bool moved = progress_all(true);
     done = true;
     bool delivered = true;
-    for (auto& [rank, connection] : connections_) {
-      delivered = delivered && connection.is_idle();
-      done = connection.say_goodbye() && done;
+    for (auto& entry : connections_) {
+      delivered = delivered && entry.second.is_idle();
+      reporting_to(context_.health, [&] { done = entry.second.say_goodbye() && done; });
     }
     if (context_.health.failed()) break;
     hang_up = delivered ? std::min(hang_up, Clock::now() + linger_for) : give_up;
@@ -124,15 +136,9 @@ void Network::deregister_buffer(const std::byte* data, std::size_t bytes) {
 
 template <typename Work>
 bool Network::guarded(const Work& work) {
-  if (context_.health.failed()) return false;
-  try {
-    return work();
-  } catch (const Error& error) {
-    context_.health.report(error);
-  } catch (const std::exception& error) {
-    context_.health.report({ErrorCode::system, error.what()});
-  }
-  return true;
+  bool moved = !context_.health.failed();
+  if (moved) reporting_to(context_.health, [&] { moved = work(); });
+  return moved;
 }
 
 Connection& Network::connection_to(int rank) { return connections_.try_emplace(rank, context_, rank).first->second; }
@@ -155,7 +161,8 @@ bool Network::progress_all(bool thorough) {
     const std::scoped_lock lock{arrivals_mutex_};
     for (Listener::Arrival& arrival : std::exchange(arrivals_, {})) {
       const int rank = arrival.hello.rank;
-      if (rank >= 0 && rank < std::ssize(context_.cards)) connection_to(rank).adopt(std::move(arrival));
+      if (rank < 0 || rank >= std::ssize(context_.cards)) continue;
+      reporting_to(context_.health, [&] { connection_to(rank).adopt(std::move(arrival)); });
     }
   }
   const bool moved = guarded([&] {
@@ -177,7 +184,7 @@ bool Network::progress_all(bool thorough) {
   const auto failure =
       context_.health.failed() && !context_.health.aborted() ? context_.health.failure() : std::nullopt;
   for (auto entry = connections_.begin(); failure && entry != connections_.end(); ++entry) {
-    entry->second.announce(*failure);
+    reporting_to(context_.health, [&] { entry->second.announce(*failure); });
   }
   return moved;
 }
