@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cstring>
 #include <string>
 #include <vector>
 
@@ -62,22 +63,28 @@ class CallLog {
         call.is_transfer() ? 0 : static_cast<std::uint64_t>(call.other) << 8 | static_cast<std::uint8_t>(call.kind);
     const std::uint64_t how =
         (call.type_matters() ? call.type << 8 | call.op << 4 | call.compression << 1 : 0) | call.on_gpu;
+    const std::uint64_t bytes = call.bytes();
     const std::uint64_t mixed =
-        ((sequence.digest + 1 + call.bytes() * 0x9e37'79b9'7f4a'7c15) ^ (what << 16 | how)) * 0xbf58'476d'1ce4'e5b9;
+        ((sequence.digest + 1 + bytes * 0x9e37'79b9'7f4a'7c15) ^ (what << 16 | how)) * 0xbf58'476d'1ce4'e5b9;
     sequence.digest = mixed ^ mixed >> 29;
     call.number = ++sequence.calls;
     call.signature = static_cast<std::uint32_t>(mixed >> 32);
 
     const std::uint64_t index = added_.load(std::memory_order_relaxed);
-    const auto words = std::bit_cast<std::array<std::uint64_t, 4>>(call);
+
     // Releases, so that a reader who sees any of these words also sees a count that condemns the old entry.
-    for (std::size_t i = 0; i < words.size(); ++i) {
-      ring_[index % capacity][i].store(words[i], std::memory_order_release);
+    auto& entry = ring_[index % capacity];
+    static_assert(sizeof entry == sizeof call);
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < entry.size(); ++i) {
+      std::uint64_t word = 0;  // a wider load would have to wait for the narrower stores above
+      std::memcpy(&word, reinterpret_cast<const char*>(&call) + i * sizeof word, sizeof word);
+      entry[i].store(word, std::memory_order_release);
     }
     added_.store(index + 1, std::memory_order_release);
     Total& total = totals_[static_cast<int>(call.kind)];
     total.calls.store(total.calls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    total.bytes.store(total.bytes.load(std::memory_order_relaxed) + call.bytes(), std::memory_order_relaxed);
+    total.bytes.store(total.bytes.load(std::memory_order_relaxed) + bytes, std::memory_order_relaxed);
   }
 
   [[nodiscard]] std::uint64_t added() const { return added_.load(std::memory_order_acquire); }
