@@ -53,7 +53,7 @@ class SingleCopy {
  private:
   using Clock = std::chrono::steady_clock;
 
-  static constexpr int trial_calls = 4;
+  static constexpr int trial_calls = 12;  ///< the first ones also pay for touching the windows
 
   enum class Way : std::uint8_t { windows, single_copy, in_place };
   struct Contest {
