@@ -1,6 +1,5 @@
 #include "comm/borrower.h"
 
-#include "comm/allocations.h"
 #include "os/thread.h"
 
 namespace weft::comm {
@@ -21,16 +20,12 @@ Borrower::~Borrower() {
 }
 
 std::shared_ptr<std::byte> Borrower::map(const Loan& loan, const os::Descriptor& file) const {
-  const bool is_own = loan.process == Loan::this_process();
   if (loan.kind == Loan::Kind::host) {
-    for (const auto& allocation : is_own ? HostAllocations::all() : decltype(HostAllocations::all()){}) {
-      if (allocation->map.data() == loan.address) return {allocation, loan.address};
-    }
     const auto map = std::make_shared<os::MemoryMap>(file);
     return {map, map->data()};
   }
   const hip::Runtime& runtime = *device_.value().runtime;
-  if (is_own) {
+  if (loan.process == Loan::this_process()) {
     hip::enable_peer_access(runtime, loan.device);
     return {std::shared_ptr<void>{}, loan.address};
   }
