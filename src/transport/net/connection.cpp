@@ -285,8 +285,11 @@ bool Connection::progress(bool thorough) {
   if (!thorough) return write() || moved;
 
   const bool dialled = streams_.front().has_socket() || streams_.front().has_ended();
-  if (is_established()) knock_.close();
-  if (!dialled) moved = knock_.write() || knock_.read(*this) || moved;
+  // Only the rank that knocked hangs up. It would take the other's doing so for an exit, until it has adopted the
+  // streams.
+  const bool knocks = context_.health.rank() > peer_;
+  if (knocks && is_established()) knock_.close();
+  if (!dialled || !knocks) moved = knock_.write() || knock_.read(*this) || moved;
   if (dialled ? std::ranges::all_of(streams_, &TcpStream::has_ended) : knock_.has_ended()) {
     // The peer hung up only after its last writes had been confirmed, so they are in the completion queues.
     for (const auto& link : links_) link->read();
