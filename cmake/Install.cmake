@@ -30,7 +30,7 @@ install(TARGETS topo_dump plan_dump trace_merge)
 if(WEFT_BUILD_PERF)
   # Not in bin, where they would shadow rccl-tests.
   get_property(programs DIRECTORY perf PROPERTY BUILDSYSTEM_TARGETS)
-  list(REMOVE_ITEM programs weft_perf)
+  list(FILTER programs EXCLUDE REGEX "^weft_perf|mpich")
   set_target_properties(${programs} PROPERTIES INSTALL_RPATH "$ORIGIN/../lib")
   install(TARGETS ${programs} DESTINATION ${drop_in}/bin)
 endif()
