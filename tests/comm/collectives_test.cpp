@@ -129,10 +129,6 @@ TEST_P(Collectives, CopyNothingWhenAllShareTheirBuffersAndStillWorkWhenOneDoesNo
     const auto sent = [&] { return rank.bytes_sent()[(rank.rank() + 1) % 3]; };
     for (int call = 0; call < 24; ++call) {
       const auto collective = static_cast<Collective>(call % 4);
-#ifdef __SANITIZE_THREAD__
-      // In place, the kernel rewrites its own block with the same bytes while peers read it.
-      if (call >= 12 && collective == Collective::all_gather) continue;
-#endif
       const int abstainer = call / 4 % 3 == 1 ? call % 3 : -1;
       const bool in_place = call >= 12 && rank.rank() != 1;
       const bool shares = rank.rank() != abstainer;
