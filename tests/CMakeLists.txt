@@ -53,7 +53,7 @@ if(WEFT_GPU_TARGETS)
   # Sweeps over types and plans meet no new orderings, and are slow under ThreadSanitizer. Of shared buffers,
   # it cannot follow those that are lent over a socket, and objects to an in-place AllGather rewriting its own block.
   if(WEFT_SANITIZE STREQUAL "thread")
-    set(sweeps "*EveryType*:*EveryAlgorithm*:*OnPartitions*:*OnEachLink*:*NoMoreThan*:*Bits*:*Deterministic*:*Compressed*")
+    set(sweeps "*EveryType*:*EveryAlgorithm*:*OnPartitions*:*OnEachLink*:*Hosts.Stream*:*NoMoreThan*:*Bits*:*Deterministic*:*Compressed*")
     set_property(TEST comm APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-${sweeps}:*CopyNothing*")
   endif()
   # The kernels' releases and acquires are what keeps the sanitizer quiet: without either, it must object.

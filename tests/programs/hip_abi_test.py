@@ -37,9 +37,10 @@ class HipAbi(unittest.TestCase):
         self.assertEqual(len(FUNCTIONS), ABI.count("  X("))
 
     def test_constants(self):
+        ours = {name: value for name, value in CONSTANTS.items() if name != "hipDeviceMallocUncached"}  # not bound
         for bindings in BINDINGS:
-            theirs = run(sys.executable, "-c", LOOK_UP, *CONSTANTS, PYTHONPATH=bindings).split()
-            self.assertEqual(dict(zip(CONSTANTS, map(int, theirs), strict=True)), CONSTANTS)
+            theirs = run(sys.executable, "-c", LOOK_UP, *ours, PYTHONPATH=bindings).split()
+            self.assertEqual(dict(zip(ours, map(int, theirs), strict=True)), ours)
 
     def test_parameters_and_structs(self):
         for bindings in BINDINGS:
