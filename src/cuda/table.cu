@@ -19,10 +19,13 @@ namespace {
 using namespace weft;
 using namespace weft::gpu;
 
-static_assert(hip::error_not_ready == cudaErrorNotReady && hip::error_peer_access_already_enabled == cudaErrorPeerAccessAlreadyEnabled &&
+static_assert(hip::error_not_ready == cudaErrorNotReady &&
+              hip::error_peer_access_already_enabled == cudaErrorPeerAccessAlreadyEnabled &&
               hip::memory_unregistered == cudaMemoryTypeUnregistered && hip::memcpy_default == cudaMemcpyDefault &&
-              hip::capture_none == cudaStreamCaptureStatusNone && hip::capture_mode_relaxed == cudaStreamCaptureModeRelaxed &&
-              hip::capture_mode_thread_local == cudaStreamCaptureModeThreadLocal && hip::event_disable_timing == cudaEventDisableTiming &&
+              hip::capture_none == cudaStreamCaptureStatusNone &&
+              hip::capture_mode_relaxed == cudaStreamCaptureModeRelaxed &&
+              hip::capture_mode_thread_local == cudaStreamCaptureModeThreadLocal &&
+              hip::event_disable_timing == cudaEventDisableTiming &&
               hip::stream_non_blocking == cudaStreamNonBlocking && hip::host_register_mapped == cudaHostRegisterMapped);
 
 __global__ __launch_bounds__(block_threads) void group_kernel(const __grid_constant__ GroupLaunch launch) {
@@ -43,7 +46,8 @@ template <typename Function, typename... Arguments>
 int driver(const char* name, Arguments... arguments) {
   void* function = nullptr;
   const cudaError_t found = cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault);
-  return found != cudaSuccess ? static_cast<int>(found) : static_cast<int>(reinterpret_cast<Function*>(function)(arguments...));
+  return found != cudaSuccess ? static_cast<int>(found)
+                              : static_cast<int>(reinterpret_cast<Function*>(function)(arguments...));
 }
 
 }  // namespace
@@ -115,17 +119,21 @@ WEFT_EXPORT int hipRuntimeGetVersion(int* version) {
 /// The capability is given as 0.0, since 9.4 would mean gfx942 and its FP8 types.
 WEFT_EXPORT int hipDeviceGetAttribute(int* value, int attribute, int number) {
   *value = attribute == hip::attribute_clock_khz ? 1'000'000 : 0;
-  return attribute == hip::attribute_compute_units ? cudaDeviceGetAttribute(value, cudaDevAttrMultiProcessorCount, number) : cudaSuccess;
+  return attribute == hip::attribute_compute_units
+             ? cudaDeviceGetAttribute(value, cudaDevAttrMultiProcessorCount, number)
+             : cudaSuccess;
 }
 
 WEFT_EXPORT int hipPointerGetAttributes(hip::PointerAttributes* attributes, const void* at) {
   cudaPointerAttributes found{};
   const cudaError_t status = cudaPointerGetAttributes(&found, at);
-  *attributes = {found.type, found.device, found.devicePointer, found.hostPointer, found.type == cudaMemoryTypeManaged, 0};
+  *attributes = {found.type, found.device, found.devicePointer, found.hostPointer, found.type == cudaMemoryTypeManaged,
+                 0};
   return status;
 }
 
-/// Asking for its attributes loads the kernel now. Loading it at its first launch would wait for kernels that wait for it.
+/// Asking for its attributes loads the kernel now. Loading it at its first launch would wait for kernels that wait for
+/// it.
 WEFT_EXPORT int hipModuleGetFunction(const void** kernel, void*, const char* name) {
   const std::string_view wanted = name;
   *kernel = wanted == group_kernel_name    ? reinterpret_cast<const void*>(group_kernel)
