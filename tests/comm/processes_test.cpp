@@ -219,7 +219,8 @@ TEST(Processes, LeakNothingOverAMillionCallsAndAThousandCommunicators) {
     const auto before = holdings();
     const std::size_t heap_before = mallinfo2().uordblks;
     work(1'000'000, 1000);
-    EXPECT_EQ(holdings(), before);
+    // There are fewer descriptors if the other rank has left already.
+    EXPECT_THAT(holdings(), ::testing::Pair(::testing::Le(before.first), ::testing::Le(before.second)));
     EXPECT_LT(mallinfo2().uordblks, heap_before + (100 << 10));
   };
   EXPECT_THAT(run_processes(job, body), ElementsAre(0, 0));
