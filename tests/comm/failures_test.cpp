@@ -49,9 +49,11 @@ TEST_P(Failures, RanksThatDisagreeAllLearnTheCallTheFieldAndTheValues) {
        "the root is 2 on rank 0 .* but 0 on rank 2"}};
   for (const char* hosts : {"aaa", "abc"}) {
     for (const Case& mistake : cases) {
+      std::latch all_are_warm{3};  // or news of the mistake could fail a slow rank's first call
       std::latch all_know{3};
       Job{.ranks = 3, .memory = GetParam(), .hosts = hosts}.run([&](comm::Rank& rank) {
         Exercise{}.run_and_check(rank);
+        all_are_warm.arrive_and_wait();
         Buffer buffer{rank, 2'400'000};
         comm::Arguments arguments = rank.rank() == 2 ? mistake.odd : mistake.usual;
         arguments.input = buffer.data();
