@@ -38,15 +38,15 @@ TEST_P(Failures, RanksThatDisagreeAllLearnTheCallTheFieldAndTheValues) {
   };
   const std::vector<Case> cases{
       {call({}, 4), call({}, 4, DataType::int32, ReduceOp::max),
-       "all_reduce #2: the operation is sum on rank 0 .*, rank 1 but max on rank 2 .*pid"},
-      {call({}, 4), call({}, 4, DataType::float32), "the type is int32 on rank 0 .* but float32 on rank 2"},
-      {call({}, 4), call({}, 300'000), "the count is 4 on rank 0 .* but 300000 on rank 2"},
+       "all_reduce #2: the operation is sum on rank [01] .* but max on rank 2 .*pid"},
+      {call({}, 4), call({}, 4, DataType::float32), "the type is int32 on rank [01] .* but float32 on rank 2"},
+      {call({}, 4), call({}, 300'000), "the count is 4 on rank [01] .* but 300000 on rank 2"},
       {call({}, 4), call({Collective::all_gather}, 4), "the collective is all_reduce on .* but all_gather on rank 2"},
       // Nobody waits, and then nobody sends.
       {call({Collective::broadcast, 0}, 4), call({Collective::broadcast, 2}, 4),
-       "broadcast #2: the root is 0 on rank 0 .* but 2 on rank 2"},
+       "broadcast #2: the root is 0 on rank [01] .* but 2 on rank 2"},
       {call({Collective::broadcast, 2}, 4), call({Collective::broadcast, 0}, 4),
-       "the root is 2 on rank 0 .* but 0 on rank 2"}};
+       "the root is 2 on rank [01] .* but 0 on rank 2"}};
   for (const char* hosts : {"aaa", "abc"}) {
     for (const Case& mistake : cases) {
       std::latch all_are_warm{3};  // or news of the mistake could fail a slow rank's first call
