@@ -3,7 +3,6 @@
 #include <array>
 #include <atomic>
 #include <bit>
-#include <cstring>
 #include <string>
 #include <vector>
 
@@ -39,6 +38,14 @@ struct CallRecord {
   [[nodiscard]] bool type_matters() const { return reduces() || compression != 0; }
   [[nodiscard]] std::uint64_t bytes() const { return count * size_of(static_cast<DataType>(type)); }
 
+  /// Its bytes. Loading them as words instead would have to wait for the narrower stores that have just set them.
+  [[nodiscard]] std::array<std::uint64_t, 4> words() const {
+    static_assert(std::endian::native == std::endian::little);
+    const auto at = [](auto field, int byte) { return static_cast<std::uint64_t>(field) << 8 * byte; };
+    return {number, count, signature | at(static_cast<std::uint32_t>(other), 4),
+            at(kind, 0) | at(type, 1) | at(op, 2) | at(compression, 3) | at(on_gpu, 4) | at(captured, 5)};
+  }
+
   [[nodiscard]] std::string_view name() const;
   [[nodiscard]] std::string_view type_name() const;
   [[nodiscard]] std::string_view op_name() const;
@@ -51,40 +58,18 @@ class CallLog {
  public:
   static constexpr std::size_t capacity = 1024;
 
-  explicit CallLog(int ranks) : transfers_(std::size_t{4} * ranks) {}
+  CallLog(int ranks, bool keeps_totals) : keeps_totals_{keeps_totals}, transfers_(std::size_t{4} * ranks) {}
 
-  /// Gives the call its number and its signature. A collective's covers all before it too, so that a message left over
+  /// Give the call its number and its signature. A collective's covers all before it too, so that a message left over
   /// from ranks that disagreed is never taken for part of a later call.
-  void add(CallRecord& call) {
-    Sequence& sequence =
-        call.is_transfer() ? transfers_[4 * call.other + (call.kind == CallRecord::Kind::send ? 2 : 0) + call.captured]
-                           : collectives_[call.captured];
-    const std::uint64_t what =
-        call.is_transfer() ? 0 : static_cast<std::uint64_t>(call.other) << 8 | static_cast<std::uint8_t>(call.kind);
-    const std::uint64_t how =
-        (call.type_matters() ? call.type << 8 | call.op << 4 | call.compression << 1 : 0) | call.on_gpu;
-    const std::uint64_t bytes = call.bytes();
-    const std::uint64_t mixed =
-        ((sequence.digest + 1 + bytes * 0x9e37'79b9'7f4a'7c15) ^ (what << 16 | how)) * 0xbf58'476d'1ce4'e5b9;
-    sequence.digest = mixed ^ mixed >> 29;
-    call.number = ++sequence.calls;
-    call.signature = static_cast<std::uint32_t>(mixed >> 32);
-
-    const std::uint64_t index = added_.load(std::memory_order_relaxed);
-
-    // Releases, so that a reader who sees any of these words also sees a count that condemns the old entry.
-    auto& entry = ring_[index % capacity];
-    static_assert(sizeof entry == sizeof call);
-#pragma GCC unroll 4
-    for (std::size_t i = 0; i < entry.size(); ++i) {
-      std::uint64_t word = 0;  // a wider load would have to wait for the narrower stores above
-      std::memcpy(&word, reinterpret_cast<const char*>(&call) + i * sizeof word, sizeof word);
-      entry[i].store(word, std::memory_order_release);
-    }
-    added_.store(index + 1, std::memory_order_release);
-    Total& total = totals_[static_cast<int>(call.kind)];
-    total.calls.store(total.calls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
-    total.bytes.store(total.bytes.load(std::memory_order_relaxed) + bytes, std::memory_order_relaxed);
+  [[gnu::always_inline]] void add_collective(CallRecord& call, std::uint64_t bytes) {
+    const std::uint64_t what = static_cast<std::uint64_t>(call.other) << 8 | static_cast<std::uint8_t>(call.kind);
+    const std::uint64_t how = call.type_matters() ? call.type << 8 | call.op << 4 | call.compression << 1 : 0;
+    add(call, bytes, collectives_[call.captured], what << 16 | how | call.on_gpu);
+  }
+  void add_transfer(CallRecord& call, std::uint64_t bytes) {
+    const int queue = 4 * call.other + (call.kind == CallRecord::Kind::send ? 2 : 0) + call.captured;
+    add(call, bytes, transfers_[queue], call.on_gpu);
   }
 
   [[nodiscard]] std::uint64_t added() const { return added_.load(std::memory_order_acquire); }
@@ -103,7 +88,30 @@ class CallLog {
     std::atomic<std::uint64_t> bytes;
   };
 
+  [[gnu::always_inline]] void add(CallRecord& call, std::uint64_t bytes, Sequence& sequence, std::uint64_t terms) {
+    const std::uint64_t mixed = ((sequence.digest + 1 + bytes * 0x9e37'79b9'7f4a'7c15) ^ terms) * 0xbf58'476d'1ce4'e5b9;
+    sequence.digest = mixed ^ mixed >> 29;
+    call.number = ++sequence.calls;
+    call.signature = static_cast<std::uint32_t>(mixed >> 32);
+
+    // Releases, so that a reader who sees any of these words also sees a count that condemns the old entry.
+    const std::uint64_t index = added_.load(std::memory_order_relaxed);
+    const std::array words = call.words();
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < words.size(); ++i) {
+      ring_[index % capacity][i].store(words[i], std::memory_order_release);
+    }
+    added_.store(index + 1, std::memory_order_release);
+    __builtin_prefetch(&ring_[(index + 2) % capacity], 1);
+    if (!keeps_totals_) [[likely]]
+      return;
+    Total& total = totals_[static_cast<int>(call.kind)];
+    total.calls.store(total.calls.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+    total.bytes.store(total.bytes.load(std::memory_order_relaxed) + call.bytes(), std::memory_order_relaxed);
+  }
+
   std::atomic<std::uint64_t> added_{0};
+  bool keeps_totals_;
   std::array<Sequence, 2> collectives_;
   std::vector<Sequence> transfers_;
   std::array<Total, CallRecord::kinds> totals_{};

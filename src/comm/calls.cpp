@@ -14,16 +14,23 @@ constexpr auto invalid = ErrorCode::invalid_argument;
 /// Below this, a message's time is not that of its bytes.
 constexpr std::uint64_t least_compressed_bytes = 64 << 10;
 
-void apply_numerics(plan::Call& call, const Arguments& arguments, int rank, int ranks, Numerics numerics) {
+/// Takes values, so that a call that is in order keeps them in registers.
+template <typename... Args>
+[[noreturn, gnu::cold, gnu::noinline]] void refuse(const Arguments& arguments, int rank,
+                                                   fmt::format_string<const Args&...> why, Args... args) {
+  fail(invalid, "{} on rank {}: {}", plan::name_of(arguments.request.collective), rank, text(why, args...));
+}
+
+[[gnu::noinline]] void apply_numerics(Checked<plan::Call>& checked, const Arguments& arguments, int rank, int ranks,
+                                      Numerics numerics) {
+  plan::Call& call = checked.call;
   plan::Request& request = call.request;
   const Compression compression = arguments.compression.value_or(numerics.compression);
   if (compression < Compression::none || compression > Compression::mxfp4) {
-    fail(invalid, "{} on rank {}: unknown compression {}.", plan::name_of(request.collective), rank,
-         static_cast<int>(compression));
+    refuse(arguments, rank, "unknown compression {}.", static_cast<int>(compression));
   }
   if (numerics.deterministic && compression != Compression::none) {
-    fail(invalid, "{} on rank {}: a deterministic communicator cannot compress.", plan::name_of(request.collective),
-         rank);
+    refuse(arguments, rank, "a deterministic communicator cannot compress.");
   }
   request.ordered = numerics.deterministic && arguments.op && arguments.type >= DataType::float16;
   if (compression != Compression::none && ranks > 1 && numeric::is_compressible(arguments.type) &&
@@ -31,74 +38,77 @@ void apply_numerics(plan::Call& call, const Arguments& arguments, int rank, int 
       call.block_bytes * plan::message_blocks(request.collective, ranks) >= least_compressed_bytes) {
     request.compression = compression;
     request.element_bytes = static_cast<std::uint8_t>(size_of(arguments.type));
+    checked.record.compression = static_cast<std::uint8_t>(compression);
   }
 }
 
-void check_buffers(plan::Call& call, plan::Layout layout, int rank) {
-  const std::string_view name = plan::name_of(call.request.collective);
-  if (layout.input_blocks > 0 && call.input == nullptr) {
-    fail(invalid, "{} on rank {}: the input buffer is null.", name, rank);
-  }
-  if (layout.output_blocks > 0 && call.output == nullptr) {
-    fail(invalid, "{} on rank {}: the output buffer is null.", name, rank);
-  }
+[[gnu::noinline]] plan::Factor factor_of(const Arguments& arguments, int rank) {
+  if (arguments.op != ReduceOp::sum) refuse(arguments, rank, "only a sum can have a factor.");
+  plan::Factor factor{true, 0, arguments.factor_on_gpu ? static_cast<const std::byte*>(arguments.factor) : nullptr};
+  if (!arguments.factor_on_gpu) std::memcpy(&factor.bits, arguments.factor, size_of(arguments.type));
+  return factor;
+}
 
-  const auto input = reinterpret_cast<std::uintptr_t>(call.input);
-  const auto output = reinterpret_cast<std::uintptr_t>(call.output);
-  if (input >= output + layout.output_blocks * call.block_bytes ||
-      output >= input + layout.input_blocks * call.block_bytes) {
-    return;
+/// Returns whether the call is in place.
+bool check_buffers(const Arguments& arguments, plan::Layout layout, std::uint64_t block_bytes, int rank) {
+  if (layout.input_blocks > 0 && arguments.input == nullptr) refuse(arguments, rank, "the input buffer is null.");
+  if (layout.output_blocks > 0 && arguments.output == nullptr) refuse(arguments, rank, "the output buffer is null.");
+
+  const auto input = reinterpret_cast<std::uintptr_t>(arguments.input);
+  const auto output = reinterpret_cast<std::uintptr_t>(arguments.output);
+  if (input >= output + layout.output_blocks * block_bytes || output >= input + layout.input_blocks * block_bytes ||
+      layout.input_blocks == 0 || layout.output_blocks == 0) {
+    return false;
   }
   // In place, the smaller buffer is this rank's block of the larger.
-  const std::uint64_t own_block = rank * call.block_bytes;
-  call.in_place = input + (layout.input_blocks > layout.output_blocks ? own_block : 0) ==
-                  output + (layout.output_blocks > layout.input_blocks ? own_block : 0);
-  if (!call.in_place) fail(invalid, "{} on rank {}: the input and output overlap without being in place.", name, rank);
+  const std::uint64_t own_block = rank * block_bytes;
+  if (input + (layout.input_blocks > layout.output_blocks ? own_block : 0) !=
+      output + (layout.output_blocks > layout.input_blocks ? own_block : 0)) {
+    refuse(arguments, rank, "the input and output overlap without being in place.");
+  }
+  return true;
 }
 
 }  // namespace
 
 Checked<plan::Call> check_call(const Arguments& arguments, int rank, int ranks, Numerics numerics) {
-  const plan::Request request = arguments.request;
-  const std::string_view name = plan::name_of(request.collective);
+  const plan::Collective collective = arguments.request.collective;
+  const plan::Rank root = arguments.request.root;
   const std::size_t element_bytes = size_of(arguments.type);
   const ReduceOp op = arguments.op.value_or(ReduceOp::sum);
-  if (element_bytes == 0) {
-    fail(invalid, "{} on rank {}: unknown data type {}.", name, rank, static_cast<int>(arguments.type));
-  }
+  if (element_bytes == 0) refuse(arguments, rank, "unknown data type {}.", static_cast<int>(arguments.type));
   if (op < ReduceOp::sum || op > ReduceOp::average) {
-    fail(invalid, "{} on rank {}: unknown operation {}.", name, rank, static_cast<int>(op));
+    refuse(arguments, rank, "unknown operation {}.", static_cast<int>(op));
   }
-  if (request.root < 0 || request.root >= ranks) {
-    fail(invalid, "{} on rank {}: the root is {}, but ranks go from 0 to {}.", name, rank, request.root, ranks - 1);
-  }
+  if (root < 0 || root >= ranks) refuse(arguments, rank, "the root is {}, but ranks go from 0 to {}.", root, ranks - 1);
   std::uint64_t all_blocks = 0;
   if (__builtin_mul_overflow(arguments.count, element_bytes * ranks, &all_blocks) || all_blocks >> 62 != 0) {
-    fail(invalid, "{} on rank {}: the count {} is larger than any memory.", name, rank, arguments.count);
+    refuse(arguments, rank, "the count {} is larger than any memory.", arguments.count);
   }
+  const plan::Layout layout = plan::layout_of(arguments.request, ranks, rank);
+  const std::uint64_t block_bytes = arguments.count * element_bytes;
 
-  const plan::Layout layout = plan::layout_of(request, ranks, rank);
-  Checked<plan::Call> checked{{request,
-                               layout.input_blocks > 0 ? static_cast<const std::byte*>(arguments.input) : nullptr,
-                               layout.output_blocks > 0 ? static_cast<std::byte*>(arguments.output) : nullptr,
-                               arguments.count * element_bytes, arguments.type, op, false}};
+  // Field by field: an aggregate would be cleared first, which takes as long as all the checks.
+  Checked<plan::Call> checked;  // NOLINT(cppcoreguidelines-pro-type-member-init)
   plan::Call& call = checked.call;
+  call.request = {collective, root};
+  call.input = layout.input_blocks > 0 ? static_cast<const std::byte*>(arguments.input) : nullptr;
+  call.output = layout.output_blocks > 0 ? static_cast<std::byte*>(arguments.output) : nullptr;
+  call.block_bytes = block_bytes;
+  call.type = arguments.type;
+  call.op = op;
+  call.in_place = block_bytes > 0 && check_buffers(arguments, layout, block_bytes, rank);
   call.stream = arguments.stream;
-  if (arguments.factor != nullptr) {
-    if (arguments.op != ReduceOp::sum) fail(invalid, "{} on rank {}: only a sum can have a factor.", name, rank);
-    call.factor = {true, 0, arguments.factor_on_gpu ? static_cast<const std::byte*>(arguments.factor) : nullptr};
-    if (!arguments.factor_on_gpu) std::memcpy(&call.factor.bits, arguments.factor, element_bytes);
-  }
-  if (numerics.deterministic || numerics.compression != Compression::none || arguments.compression) [[unlikely]] {
-    apply_numerics(call, arguments, rank, ranks, numerics);
-  }
-  if (call.block_bytes > 0) check_buffers(call, layout, rank);
   checked.record = {.count = arguments.count,
-                    .other = request.root,
-                    .kind = static_cast<CallRecord::Kind>(request.collective),
+                    .other = root,
+                    .kind = static_cast<CallRecord::Kind>(collective),
                     .type = static_cast<std::uint8_t>(arguments.type),
-                    .op = static_cast<std::uint8_t>(op),
-                    .compression = static_cast<std::uint8_t>(call.request.compression)};
+                    .op = static_cast<std::uint8_t>(op)};
+  if (arguments.factor != nullptr) [[unlikely]]
+    call.factor = factor_of(arguments, rank);
+  if (numerics.deterministic || numerics.compression != Compression::none || arguments.compression) [[unlikely]] {
+    apply_numerics(checked, arguments, rank, ranks, numerics);
+  }
   return checked;
 }
 

@@ -83,19 +83,31 @@ class __attribute__((visibility("hidden"))) Communicator::Impl : public comm::Ra
     Request::Impl::end(group, options.request);
   }
 
-  static void submit(comm::Rank* rank, comm::Arguments&& arguments, const CallOptions& options) {
-    arguments.stream = options.stream;
-    arguments.factor = options.factor;
-    arguments.factor_on_gpu = options.factor_on_gpu;
-    arguments.compression = options.compression;
+  [[gnu::always_inline]] static void submit(comm::Rank* rank, plan::Request request, const void* input, void* output,
+                                            std::size_t count, DataType type, std::optional<ReduceOp> op,
+                                            const CallOptions& options) {
+    const comm::Arguments arguments{request,
+                                    input,
+                                    output,
+                                    count,
+                                    type,
+                                    op,
+                                    options.stream,
+                                    options.factor,
+                                    options.factor_on_gpu,
+                                    options.compression};
     if (options.request == nullptr && !comm::Group::is_open()) [[likely]] {
       alive(rank).run(arguments);
     } else {
-      submit(rank, options, [&](const comm::Rank& own, comm::Batch& batch) { own.add(batch, arguments); });
+      defer(rank, arguments, options);
     }
   }
 
  private:
+  [[gnu::noinline]] static void defer(comm::Rank* rank, const comm::Arguments& arguments, const CallOptions& options) {
+    submit(rank, options, [&](const comm::Rank& own, comm::Batch& batch) { own.add(batch, arguments); });
+  }
+
   CommunicatorOptions options_;
 };
 
@@ -170,42 +182,42 @@ bool Communicator::has_fnuz_float8() const {
 
 void Communicator::all_reduce(const void* input, void* output, std::size_t count, DataType type, ReduceOp op,
                               const CallOptions& options) {
-  Impl::submit(impl_.get(), {{Collective::all_reduce}, input, output, count, type, op}, options);
+  Impl::submit(impl_.get(), {Collective::all_reduce}, input, output, count, type, op, options);
 }
 
 void Communicator::all_to_all(const void* input, void* output, std::size_t count, DataType type,
                               const CallOptions& options) {
-  Impl::submit(impl_.get(), {{Collective::all_to_all}, input, output, count, type}, options);
+  Impl::submit(impl_.get(), {Collective::all_to_all}, input, output, count, type, std::nullopt, options);
 }
 
 void Communicator::all_gather(const void* input, void* output, std::size_t count, DataType type,
                               const CallOptions& options) {
-  Impl::submit(impl_.get(), {{Collective::all_gather}, input, output, count, type}, options);
+  Impl::submit(impl_.get(), {Collective::all_gather}, input, output, count, type, std::nullopt, options);
 }
 
 void Communicator::reduce_scatter(const void* input, void* output, std::size_t count, DataType type, ReduceOp op,
                                   const CallOptions& options) {
-  Impl::submit(impl_.get(), {{Collective::reduce_scatter}, input, output, count, type, op}, options);
+  Impl::submit(impl_.get(), {Collective::reduce_scatter}, input, output, count, type, op, options);
 }
 
 void Communicator::broadcast(const void* input, void* output, std::size_t count, DataType type, int root,
                              const CallOptions& options) {
-  Impl::submit(impl_.get(), {{Collective::broadcast, root}, input, output, count, type}, options);
+  Impl::submit(impl_.get(), {Collective::broadcast, root}, input, output, count, type, std::nullopt, options);
 }
 
 void Communicator::reduce(const void* input, void* output, std::size_t count, DataType type, ReduceOp op, int root,
                           const CallOptions& options) {
-  Impl::submit(impl_.get(), {{Collective::reduce, root}, input, output, count, type, op}, options);
+  Impl::submit(impl_.get(), {Collective::reduce, root}, input, output, count, type, op, options);
 }
 
 void Communicator::gather(const void* input, void* output, std::size_t count, DataType type, int root,
                           const CallOptions& options) {
-  Impl::submit(impl_.get(), {{Collective::gather, root}, input, output, count, type}, options);
+  Impl::submit(impl_.get(), {Collective::gather, root}, input, output, count, type, std::nullopt, options);
 }
 
 void Communicator::scatter(const void* input, void* output, std::size_t count, DataType type, int root,
                            const CallOptions& options) {
-  Impl::submit(impl_.get(), {{Collective::scatter, root}, input, output, count, type}, options);
+  Impl::submit(impl_.get(), {Collective::scatter, root}, input, output, count, type, std::nullopt, options);
 }
 
 void Communicator::send(const void* input, std::size_t count, DataType type, int peer, const CallOptions& options) {

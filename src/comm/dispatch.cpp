@@ -75,10 +75,12 @@ void Rank::place(Checked<plan::Call>& checked) const {
   checked.record.on_gpu = on_gpu;
 }
 
-const plan::Plan& Rank::plan_for(plan::Planner& planner, const plan::Call& call) {
-  if (const plan::Plan* known = planner.find(call.request, call.block_bytes)) [[likely]] {
-    return *known;
-  }
+[[gnu::always_inline]] inline const plan::Plan& Rank::plan_for(plan::Planner& planner, const plan::Call& call) {
+  const plan::Plan* known = planner.find(call.request, call.block_bytes);
+  return known != nullptr ? *known : make_plan(planner, call);
+}
+
+[[gnu::noinline]] const plan::Plan& Rank::make_plan(plan::Planner& planner, const plan::Call& call) {
   const plan::Plan& made = planner.plan(call.request, call.block_bytes, rank_);
   if (rank_ == 0) {
     log(LogLevel::info,
@@ -91,21 +93,25 @@ const plan::Plan& Rank::plan_for(plan::Planner& planner, const plan::Call& call)
 }
 
 template <typename Call>
-void Rank::sign(Checked<Call>& checked) {
+[[gnu::always_inline]] inline void Rank::sign(Checked<Call>& checked) {
   checked.record.captured = checked.record.on_gpu && gpu_->is_capturing(checked.call.stream);
-  log_.add(checked.record);
+  if constexpr (std::is_same_v<Call, plan::Call>) {
+    log_.add_collective(checked.record, checked.call.block_bytes);
+  } else {
+    log_.add_transfer(checked.record, checked.call.bytes);
+  }
   checked.call.signature = checked.record.signature;
 }
 
 template <typename Work>
-void Rank::traced(const Trace::Event& event, const Work& work) {
+[[gnu::noinline]] void Rank::traced(const Trace::Event& event, const Work& work) {
   const Trace::Clock::time_point start = Trace::Clock::now();
   const auto waited_before = links_->waited();
   work();
   trace_->add(event, start, links_->waited() - waited_before);
 }
 
-void Rank::run_on_cpu(Checked<plan::Call>& checked) {
+[[gnu::always_inline]] inline void Rank::run_on_cpu(Checked<plan::Call>& checked) {
   plan::Call& call = checked.call;
   const plan::Plan& chosen = plan_for(*cpu_planner_, call);
   if (call.block_bytes >= host::ZeroCopy::least_block_bytes && chosen.schedule->direct && lender_) {

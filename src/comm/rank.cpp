@@ -44,7 +44,7 @@ Rank::Rank(const UniqueId& id, int rank, int size, int device_option, const Sett
       report_file_{settings.report_file},
       meeting_{id, rank, size, settings},
       health_{rank, names_in(meeting_)},
-      log_{size},
+      log_{size, !report_file_.empty()},
       monitor_{meeting_, health_, log_, settings} {
   if (rank == 0) warn_of_ignored_variables();
   Bootstrap bootstrap{meeting_, health_};
@@ -83,7 +83,7 @@ void Rank::start(Bootstrap& bootstrap, int device_option, const Settings& settin
     if (uses_network()) engine.packet_lanes = 0;
     return engine;
   };
-  const plan::Engine cpu_engine = fitted(plan::Engine::cpu(peers, size_ - 1));
+  const plan::Engine cpu_engine = fitted(plan::Engine::cpu(settings.forces_network() ? 0 : peers, size_ - 1));
   start_cpu(bootstrap, roster, settings, cpu_engine);
 
   const Roster::Member& smallest = *std::ranges::min_element(roster.members, {}, &Roster::Member::compute_units);
@@ -169,7 +169,7 @@ void Rank::start_cpu(Bootstrap& bootstrap, const Roster& roster, const Settings&
       *shared_, std::move(joined.network), health_,
       transport::Links::Options{seat_of_, engine.slot_bytes, engine.network_slot_bytes,
                                 !settings.trace_folder.empty()});
-  cpu_ = std::make_unique<host::Executor>(*links_, size_,
+  cpu_ = std::make_unique<host::Executor>(*links_, rank_, size_,
                                           std::ranges::count(can_read, "") == 0 ? settings.single_copy : Policy::never);
 }
 

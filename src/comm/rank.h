@@ -83,6 +83,7 @@ class Rank {
   template <typename Call>
   void sign(Checked<Call>& checked);
   const plan::Plan& plan_for(plan::Planner& planner, const plan::Call& call);
+  const plan::Plan& make_plan(plan::Planner& planner, const plan::Call& call);
   void run_on_cpu(Checked<plan::Call>& checked);
   void run_collectives(CpuWork& work);
   void add_for_gpu(const Checked<plan::Call>& checked);

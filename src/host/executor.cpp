@@ -1,6 +1,6 @@
 #include "host/executor.h"
 
-#include <cstring>
+#include <algorithm>
 
 #include "host/mx.h"
 #include "numeric/mx.h"
@@ -23,7 +23,7 @@ struct Executor::Run {
   bool streaming;
 };
 
-Executor::Executor(transport::Links& links, int ranks, SingleCopy::Policy single_copy)
+Executor::Executor(transport::Links& links, plan::Rank rank, int ranks, SingleCopy::Policy single_copy)
     : links_{links},
       single_copy_{links, single_copy, ranks},
       zero_copy_{links, ranks},
@@ -33,7 +33,7 @@ Executor::Executor(transport::Links& links, int ranks, SingleCopy::Policy single
       destinations_(ranks),
       bytes_sent_(ranks),
       transfers_{links, bytes_sent_},
-      exchange_{links, ranks, bytes_sent_} {
+      lockstep_{links, rank, bytes_sent_} {
   for (std::size_t type = 0; type < reducers_.size(); ++type) {
     for (std::size_t op = 0; op < reducers_[type].size(); ++op) {
       reducers_[type][op] = reducer_for(static_cast<DataType>(type), static_cast<ReduceOp>(op));
@@ -41,7 +41,8 @@ Executor::Executor(transport::Links& links, int ranks, SingleCopy::Policy single
   }
 }
 
-void Executor::run(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call) {
+void Executor::run_large(const plan::Plan& plan, const plan::Call& call) {
+  const plan::Schedule& schedule = *plan.schedule;
   const std::uint64_t output_bytes =
       call.block_bytes * plan::layout_of(call.request, static_cast<int>(ranks_), schedule.rank).output_blocks;
   // In place, the output has just been read into the cache, and an ordinary store is the cheaper one.
@@ -50,30 +51,15 @@ void Executor::run(const plan::Schedule& schedule, const plan::Pipeline& pipelin
     return;
   }
   if (!single_copy_.applies(schedule, call)) {
-    run_through_windows(schedule, pipeline, call, streaming);
-  } else if (single_copy_.run(schedule, call, streaming,
-                              [&] { run_through_windows(schedule, pipeline, call, streaming); })) {
+    run_through_windows(plan, call, streaming);
+  } else if (single_copy_.run(schedule, call, streaming, [&] { run_through_windows(plan, call, streaming); })) {
     for (const plan::Rank peer : schedule.peers) bytes_sent_[peer] += call.block_bytes;
   }
 }
 
-/// A piece of the input times the call's factor. It is valid until the next step.
-const std::byte* Executor::multiplied(const plan::Call& call, const std::byte* input, std::size_t bytes) {
-  const std::size_t element = size_of(call.type);
-  if (factors_.size() < bytes) factors_.resize(bytes);
-  products_.resize(factors_.size());
-  std::memcpy(factors_.data(), &call.factor.bits, element);
-  for (std::size_t filled = element; filled < bytes; filled *= 2) {
-    std::memcpy(&factors_[filled], factors_.data(), std::min(filled, bytes - filled));
-  }
-  const std::array sources{Job::Source{input, 1}, Job::Source{factors_.data(), 1}};
-  std::byte* const destination = products_.data();
-  reducer_for(call.type, ReduceOp::product)({sources, {&destination, 1}, bytes, 0}, ranks_);
-  return destination;
-}
-
-void Executor::run_through_windows(const plan::Schedule& schedule, const plan::Pipeline& pipeline,
-                                   const plan::Call& call, bool streaming) {
+void Executor::run_pipeline(const plan::Plan& plan, const plan::Call& call, bool streaming) {
+  const plan::Schedule& schedule = *plan.schedule;
+  const plan::Pipeline pipeline = plan.pipeline(call.block_bytes);
   const Run run{schedule,         pipeline,       call,     std::span{peers_}.first(schedule.peers.size()),
                 reducer_of(call), call.signature, streaming};
   for (std::size_t i = 0; i < run.peers.size(); ++i) {
@@ -139,12 +125,9 @@ inline void Executor::run_step(const Run& run, const plan::Step& step, std::uint
   for (std::size_t i = 0; i < sources.size(); ++i) {
     const plan::Operand& source = sources[i];
     sources_[i] = {source.peer == plan::Operand::local
-                       ? run.call.input + in_block(source)
+                       ? premultiplier_.piece(run.call, run.call.input + in_block(source), extent.bytes)
                        : reinterpret_cast<const std::byte*>(run.peers[source.peer].in + source.where * grain),
                    source.terms};
-    if (run.call.factor.applies && source.peer == plan::Operand::local) {
-      sources_[i].data = multiplied(run.call, sources_[i].data, extent.bytes);
-    }
   }
   // A piece of the input that starts a message may go without being copied, unless the output will overwrite it.
   const bool lendable = sources.size() == 1 && sources[0].peer == plan::Operand::local && !run.call.in_place &&

@@ -2,13 +2,14 @@
 
 #include <vector>
 
-#include "host/exchange.h"
+#include "host/lockstep.h"
+#include "host/premultiplier.h"
 #include "host/simd.h"
 #include "host/single_copy.h"
 #include "host/transfers.h"
 #include "host/zero_copy.h"
 #include "plan/call.h"
-#include "plan/schedule.h"
+#include "plan/planner.h"
 #include "transport/links.h"
 
 namespace weft::host {
@@ -16,21 +17,20 @@ namespace weft::host {
 /// Runs schedules on the calling thread, over any channels. It knows no algorithm.
 class Executor {
  public:
-  Executor(transport::Links& links, int ranks, SingleCopy::Policy single_copy);
+  Executor(transport::Links& links, plan::Rank rank, int ranks, SingleCopy::Policy single_copy);
 
   /// Returns when this rank's output is complete. The plan has one lane.
   void run(const plan::Plan& plan, const plan::Call& call) {
-    if (call.shared_input == nullptr && call.block_bytes < SingleCopy::least_block_bytes &&
-        exchange_.applies(plan, call)) {
-      exchange_.run(*plan.schedule, call, reducer_of(call));
+    if (call.block_bytes < least_special_bytes) [[likely]] {
+      run_through_windows(plan, call, false);
     } else {
-      run(*plan.schedule, plan.pipeline(call.block_bytes), call);
+      run_large(plan, call);
     }
   }
 
   [[nodiscard]] Transfers& transfers() { return transfers_; }
 
-  /// The bytes sent to each rank so far. Work on each other's buffers sends none.
+  /// The bytes sent to each rank so far, with any padding. Work on each other's buffers sends none.
   [[nodiscard]] const std::vector<std::uint64_t>& bytes_sent() const { return bytes_sent_; }
 
  private:
@@ -46,13 +46,22 @@ class Executor {
   };
   struct Run;
 
+  /// Smaller blocks always go through the windows.
+  static constexpr std::uint64_t least_special_bytes =
+      std::min(ZeroCopy::least_block_bytes, SingleCopy::least_block_bytes);
+
   [[nodiscard]] Reducer reducer_of(const plan::Call& call) const {
     return reducers_[static_cast<int>(call.type)][static_cast<int>(call.op)];
   }
-  void run(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call);
-  void run_through_windows(const plan::Schedule& schedule, const plan::Pipeline& pipeline, const plan::Call& call,
-                           bool streaming);
-  const std::byte* multiplied(const plan::Call& call, const std::byte* input, std::size_t bytes);
+  void run_large(const plan::Plan& plan, const plan::Call& call);
+  void run_through_windows(const plan::Plan& plan, const plan::Call& call, bool streaming) {
+    if (lockstep_.applies(*plan.schedule, call)) {
+      lockstep_.run(*plan.schedule, call, reducer_of(call), streaming);
+    } else {
+      run_pipeline(plan, call, streaming);
+    }
+  }
+  void run_pipeline(const plan::Plan& plan, const plan::Call& call, bool streaming);
   void run_tick(const Run& run, std::uint64_t tick);
   void run_step(const Run& run, const plan::Step& step, std::uint64_t tick);
   void run_compressed_step(const Run& run, const plan::Step& step, std::size_t bytes);
@@ -68,11 +77,10 @@ class Executor {
   std::vector<Peer> peers_;
   std::vector<Job::Source> sources_;
   std::vector<std::byte*> destinations_;
-  std::vector<std::byte> factors_;
-  std::vector<std::byte> products_;
+  Premultiplier premultiplier_;
   std::vector<std::uint64_t> bytes_sent_;
   Transfers transfers_;
-  Exchange exchange_;
+  Lockstep lockstep_;
 };
 
 }  // namespace weft::host

@@ -30,7 +30,7 @@ SingleCopy::Contest& SingleCopy::contest_for(const plan::Call& call) {
 SingleCopy::Way SingleCopy::agree(const plan::Schedule& schedule, const plan::Call& call, Contest& contest) {
   // In place, AllGather writes only the blocks that nobody reads.
   bool overwrites = call.in_place && call.request.collective != plan::Collective::all_gather;
-  const bool in_favour = contest.ns_per_byte[1] < 0.95 * contest.ns_per_byte[0];
+  const bool in_favour = contest.ns_per_byte[1] < 0.9 * contest.ns_per_byte[0];
   for (const plan::Step& step : steps_of(schedule, 0)) {
     const Offer offer{overwrites ? 0 : reinterpret_cast<std::uintptr_t>(input_of(schedule, step, call)), in_favour};
     for (const plan::Operand& to : schedule.destinations(step)) {
@@ -45,7 +45,8 @@ SingleCopy::Way SingleCopy::agree(const plan::Schedule& schedule, const plan::Ca
   }
   if (overwrites) return Way::in_place;
   if (policy_ == Policy::always) return Way::single_copy;
-  if (contest.calls < trial_calls) return contest.calls % 2 == 0 ? Way::windows : Way::single_copy;
+  // Two calls each, since programs often alternate between two buffers, of which the caches may favour one.
+  if (contest.calls < trial_calls) return contest.calls / 2 % 2 == 0 ? Way::windows : Way::single_copy;
   contest.lost = 2 * votes <= schedule.peers.size() + 1;
   return contest.lost ? Way::windows : Way::single_copy;
 }
@@ -62,9 +63,7 @@ void SingleCopy::read_blocks(const plan::Schedule& schedule, const plan::Call& c
   }
   for (const plan::Step& step : steps_of(schedule, 0)) {
     if (schedule.destinations(step).back().peer != plan::Operand::local) continue;
-    const Job::Source source{input_of(schedule, step, call), 1};
-    std::byte* const destination = output_of(schedule, step, call);
-    copy({{&source, 1}, {&destination, 1}, call.block_bytes, streaming ? 1U : 0U});
+    copy(output_of(schedule, step, call), input_of(schedule, step, call), call.block_bytes, streaming);
   }
   // The input is the caller's again once everyone has read it.
   for (const plan::Rank peer : schedule.peers) links_.hear<std::byte>(peer, call.signature);

@@ -43,7 +43,8 @@ class SingleCopy {
       through_windows();
     }
     if (way != Way::in_place && contest.calls < trial_calls) {
-      double& best = contest.ns_per_byte[contest.calls++ % 2];
+      ++contest.calls;
+      double& best = contest.ns_per_byte[way == Way::single_copy ? 1 : 0];
       best = std::min(best, std::chrono::duration<double, std::nano>{Clock::now() - start}.count() /
                                 static_cast<double>(call.block_bytes));
     }
@@ -53,7 +54,7 @@ class SingleCopy {
  private:
   using Clock = std::chrono::steady_clock;
 
-  static constexpr int trial_calls = 12;  ///< the first ones also pay for touching the windows
+  static constexpr int trial_calls = 8;  ///< the first ones also pay for touching the windows
 
   enum class Way : std::uint8_t { windows, single_copy, in_place };
   struct Contest {

@@ -7,11 +7,6 @@
 namespace weft::host {
 namespace {
 
-void copy_bytes(const std::byte* from, std::byte* to, std::size_t bytes) {
-  const Job::Source source{from, 1};
-  copy({{&source, 1}, {&to, 1}, bytes, 0});
-}
-
 constexpr auto queue_of = [](const auto& progress) {
   return std::pair{progress.transfer.peer, progress.transfer.sends};
 };
@@ -26,14 +21,14 @@ bool Transfers::move_one_slot(Progress& progress) {
   if (transfer.sends) {
     std::byte* slot = progress.channel->try_claim(bytes);
     if (slot == nullptr) return false;
-    if (!progress.channel->lend(own, bytes)) copy_bytes(own, slot, bytes);
+    if (!progress.channel->lend(own, bytes)) copy(slot, own, bytes, false);
     progress.channel->post(bytes, transfer.signature);
     bytes_sent_[transfer.peer] += bytes;
   } else {
     const transport::Channel::Message message = progress.channel->try_receive(bytes);
     if (message.data == nullptr) return false;
     links_.check_signature(transfer.peer, message, transfer.signature);
-    copy_bytes(message.data, own, bytes);
+    copy(own, message.data, bytes, false);
     progress.channel->release();
   }
   progress.done += bytes;

@@ -6,20 +6,6 @@
 #include <tuple>
 
 namespace weft::plan {
-namespace {
-
-bool is_one_trip(const Schedule& schedule) {
-  if (schedule.grains != 1 || schedule.stages != 2) return false;
-  for (std::size_t peer = 0; peer < schedule.peers.size(); ++peer) {
-    if (schedule.sent_to(peer)[1] != 1 || schedule.sent_to(peer)[2] != 1 || schedule.received_from(peer)[2] != 1) {
-      return false;
-    }
-  }
-  return std::ranges::all_of(
-      schedule.steps, [](const Step& step) { return (step.stage == 0 ? step.sources : step.destinations) == 1; });
-}
-
-}  // namespace
 
 /// Sources are in rank order, so that every run, and every rank that combines the same values, gets the same bits.
 std::vector<ScheduleBuilder::End> ScheduleBuilder::gathered(const Place& place, int input_block) const {
@@ -171,7 +157,7 @@ Schedule ScheduleBuilder::finish() && {
   std::ranges::stable_sort(schedule.steps, {}, [&](const Step& step) {
     return std::pair{step.stage, schedule.destinations(step).front().peer == Operand::local};
   });
-  schedule.is_one_trip = is_one_trip(schedule);
+
   return schedule;
 }
 

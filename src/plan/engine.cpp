@@ -13,23 +13,22 @@ std::uint32_t slot_bytes_within(std::uint64_t budget, std::uint64_t slots, std::
 
 }  // namespace
 
-Engine Engine::cpu(int peers, int remote_peers) {
+Engine Engine::cpu(int peers, int all_peers) {
   // A rank touches its windows and as many of its peers'.
   constexpr std::uint64_t window_budget = 4 << 20;
   constexpr std::uint32_t slots = 8;
-  return {
-      .lanes = 1,
-      .transfer_lanes = 1,
-      .packet_lanes = 0,
-      .slots = slots,
-      .slot_bytes = slot_bytes_within(window_budget, std::uint64_t{slots} * peers, 16 << 10, 256 << 10),
-      .network_slot_bytes = slot_bytes_within(window_budget, std::uint64_t{slots} * remote_peers, 64 << 10, 256 << 10),
-      .lag = 2,
-      .lane_gb_per_s = 30,
-      .call_us = 0.03,
-      .tick_us = 1,
-      .message_us = 0.04,
-      .step_us = 0.01};
+  return {.lanes = 1,
+          .transfer_lanes = 1,
+          .packet_lanes = 0,
+          .slots = slots,
+          .slot_bytes = slot_bytes_within(window_budget, std::uint64_t{slots} * peers, 16 << 10, 256 << 10),
+          .network_slot_bytes = slot_bytes_within(window_budget, std::uint64_t{slots} * all_peers, 64 << 10, 256 << 10),
+          .lag = 2,
+          .lane_gb_per_s = 30,
+          .call_us = 0.03,
+          .tick_us = all_peers > peers ? 1 : 0.3,  // the network takes system calls
+          .message_us = 0.04,
+          .step_us = 0.01};
 }
 
 Engine Engine::for_packets() const {

@@ -28,8 +28,8 @@ struct Engine {
   /// The packet lanes as an engine of their own, whose slots count only data.
   [[nodiscard]] Engine for_packets() const;
 
-  /// One CPU thread, for a rank with up to `peers` others on its host and `remote_peers` elsewhere.
-  static Engine cpu(int peers, int remote_peers);
+  /// One CPU thread, for a rank that shares memory with up to `peers` of `all_peers` others.
+  static Engine cpu(int peers, int all_peers);
   /// A GPU of that size, with windows for `peers` others; 0 units means a size that is not known. The rates are
   /// assumptions; no AMD GPU has confirmed them.
   static Engine gpu(int compute_units, int peers, int most_lanes = 64);

@@ -66,9 +66,10 @@ class Planner {
   const Plan& plan(Request request, std::uint64_t block_bytes, Rank rank);
 
   /// The plan that was made for this size class, or null.
-  [[nodiscard]] const Plan* find(Request request, std::uint64_t block_bytes) const {
-    const auto found = entries_.find(request);
-    if (found == entries_.end()) return nullptr;
+  [[nodiscard]] const Plan* find(const Request& request, std::uint64_t block_bytes) {
+    const Entries::value_type*& found = latest_[static_cast<int>(request.collective)];
+    if (found == nullptr || found->first != request) [[unlikely]]
+      found = &*entries_.try_emplace(request).first;
     const Plan& made = found->second.by_size_class[std::bit_width(block_bytes)];
     return made.schedule != nullptr ? &made : nullptr;
   }
@@ -97,6 +98,8 @@ class Planner {
     std::array<Plan, 65> by_size_class;
   };
 
+  using Entries = std::map<Request, Entry>;
+
   Entry& entry(Request request);
   void add_candidate(Entry& entry, const Algorithm& algorithm, Request request);
   [[nodiscard]] std::unique_ptr<Candidate> try_candidate(const Algorithm& algorithm, const Problem& problem) const;
@@ -109,7 +112,8 @@ class Planner {
   PlannerOptions options_;
   /// Coarser packings serve where the finest would not fit the windows.
   std::array<Forests, 4> forests_{Forests{}, Forests{192}, Forests{24}, Forests{2}};
-  std::map<Request, Entry> entries_;
+  Entries entries_;
+  std::array<const Entries::value_type*, collective_names.size()> latest_{};  ///< spares most calls the search
 };
 
 }  // namespace weft::plan

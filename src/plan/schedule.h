@@ -19,10 +19,9 @@ struct Schedule {
   std::vector<Step> steps;   ///< by stage; within one, those that put come first
   std::vector<Operand> operands;
   std::vector<Rank> peers;
-  /// Whether every rank, not just this one, starts by putting to every other, and all share one host.
+  /// Whether all ranks share one host, all data goes straight from the rank that has it to each that needs it, and sums
+  /// are in rank order. That takes two stages, or three for an AllReduce in slices.
   bool direct = false;
-  /// Whether it does no more than put one whole block of the input to each peer, and then take one from each.
-  bool is_one_trip = false;
 
   std::vector<std::uint32_t> steps_before;  ///< [stage], with one entry past the last
   std::vector<std::uint32_t> sent;          ///< [peer][stage]: grains put by earlier stages, with one past the last

@@ -20,11 +20,14 @@ struct ncclComm {
 
   /// Waits for a start-up or split that is going on, and throws if that failed.
   weft::Communicator& get() {
-    if (!settled.load(std::memory_order_acquire)) [[unlikely]] {
-      pending().get();
-      settled.store(true, std::memory_order_release);
-    }
+    if (!settled.load(std::memory_order_acquire)) [[unlikely]]
+      settle();
     return communicator->value();
+  }
+
+  [[gnu::noinline]] void settle() {
+    pending().get();
+    settled.store(true, std::memory_order_release);
   }
 
   [[nodiscard]] std::shared_future<void> pending() const {
@@ -73,10 +76,14 @@ ncclResult_t guarded(const char* function, const Body& body) noexcept {
 
 [[noreturn]] inline void refuse(const std::string& why) { throw Error{ErrorCode::invalid_argument, why}; }
 
+[[noreturn, gnu::cold, gnu::noinline]] inline void refuse_null(const char* name) {
+  refuse(std::string{name} + " is null.");
+}
+
 /// What an argument points to.
 template <typename T>
 T& required(T* pointer, const char* name) {
-  if (pointer == nullptr) refuse(std::string{name} + " is null.");
+  if (pointer == nullptr) refuse_null(name);
   return *pointer;
 }
 

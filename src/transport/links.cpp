@@ -31,6 +31,7 @@ Links::Links(SharedHost& host, std::unique_ptr<Network> network, Health& health,
       spins_{host.is_crowded() ? 0
              : network         ? spins_beside_a_network
                                : spins_with_a_cpu_each},
+
       remote_(options_.seat_of.size()),
       network_{std::move(network)} {}
 
@@ -40,6 +41,12 @@ RemotePeer& Links::remote(int rank) {
     health_.throw_if_failed();
   }
   return *remote_[rank];
+}
+
+std::byte* Links::await_room(int rank, Channel& channel, std::size_t bytes) {
+  std::byte* data = nullptr;
+  wait(rank, [&] { return (data = channel.try_claim(bytes)) != nullptr; });
+  return data;
 }
 
 void Links::flush(int rank) {

@@ -57,13 +57,15 @@ class Links {
   [[nodiscard]] Clock::duration waited() const { return waited_; }
 
   /// Block for room to send, and for a message that must belong to the call with this signature.
-  std::byte* claim(int rank, auto& channel, std::size_t bytes) {
-    std::byte* data = channel.try_claim(bytes);
-    if (data == nullptr) wait(rank, [&] { return (data = channel.try_claim(bytes)) != nullptr; });
-    return data;
+  [[gnu::always_inline]] std::byte* claim(int rank, auto& channel, std::size_t bytes) {
+    if (std::byte* data = channel.try_claim(bytes)) [[likely]]
+      return data;
+    return await_room(rank, channel, bytes);
   }
-  const std::byte* receive(int rank, auto& channel, std::size_t bytes, std::uint32_t signature) {
-    const Channel::Message message = peek(rank, channel, bytes);
+  [[gnu::always_inline]] const std::byte* receive(int rank, auto& channel, std::size_t bytes, std::uint32_t signature) {
+    Channel::Message message = channel.try_receive(bytes);
+
+    if (message.data == nullptr) message = peek(rank, channel, bytes);
     return message.signature == signature ? message.data : receive_after_offer(rank, channel, bytes, signature);
   }
   /// The next message, of whatever call.
@@ -106,6 +108,7 @@ class Links {
 #endif
   }
 
+  std::byte* await_room(int rank, Channel& channel, std::size_t bytes);
   RemotePeer& remote(int rank);
   void wait_patiently(int rank, bool (*ready)(void*), void* argument);
   const std::byte* receive_after_offer(int rank, Channel& channel, std::size_t bytes, std::uint32_t signature);
@@ -115,6 +118,7 @@ class Links {
   Health& health_;
   Options options_;
   int spins_;
+
   Clock::duration waited_{};
 
   std::vector<std::unique_ptr<RemotePeer>> remote_;

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "transport/channel.h"
 
@@ -50,6 +51,9 @@ class ShmChannel final : public Channel {
   static constexpr std::size_t inline_bytes = 48;
   /// Sends the claimed message straight from `data`, if it has at most `inline_bytes`.
   void post_inline(const std::byte* data, std::size_t bytes, std::uint32_t signature);
+  /// Makes the claimed message an answer of the received one's length, to be written over that. Returns where to write.
+  /// The received message must then be released before it is looked for again.
+  std::byte* turn_round();
   /// Copies at most `inline_bytes` without a call. The two may be the same.
   static void copy_inline(std::byte* to, const std::byte* from, std::size_t bytes) {
     for (; bytes >= 8; bytes -= 8, to += 8, from += 8) std::memmove(to, from, 8);
@@ -67,6 +71,8 @@ class ShmChannel final : public Channel {
   struct Head;
   struct Queue;
 
+  static constexpr std::size_t most_expected_bytes = 1024;
+
   static constexpr int shift_of(std::uint32_t message) { return static_cast<int>(message % channel_slots * 4); }
   static constexpr std::uint32_t entry(std::uint32_t table, std::uint32_t message) {
     return table >> shift_of(message) & 0xf;
@@ -78,6 +84,8 @@ class ShmChannel final : public Channel {
   [[nodiscard]] bool has_room() const { return posted_ - known_released_ < channel_slots; }
   [[nodiscard]] std::byte* buffer(std::uint32_t number) const { return buffers_ + number * stride_; }
   void learn(Receipt receipt);
+  void publish(const std::byte* payload, std::size_t bytes, std::uint32_t signature);
+  static void fetch_for_writing(const Head& head);
 
   Queue& out_;
   Queue& in_;
@@ -94,6 +102,9 @@ class ShmChannel final : public Channel {
   /// peer.
   std::array<std::byte, inline_bytes> draft_{};
   std::uint32_t carrier_ = 0;  ///< the buffer that came with the oldest incoming message
+  /// In an exchange, the peer sends in the buffer that it was sent the time before. Polling that too saves a trip.
+  const std::byte* last_sent_ = nullptr;
+  const std::byte* expected_ = nullptr;
   bool read_a_buffer_ = false;
   bool napped_ = false;
 };
@@ -110,6 +121,16 @@ struct ShmChannel::Queue {
   alignas(apart) std::atomic<Receipt> receipt;
   std::array<Head, channel_slots> heads;
 };
+
+inline void ShmChannel::fetch_for_writing(const Head& head) {
+#ifdef __x86_64__
+  asm volatile("prefetchw %0"
+               :
+               : "m"(head));  // the built-in fetches for reading, unless all CPUs are known to have this
+#else
+  __builtin_prefetch(&head, 1);
+#endif
+}
 
 inline void ShmChannel::learn(Receipt receipt) {
   const auto news = static_cast<std::int32_t>(receipt.released - known_released_);
@@ -128,22 +149,45 @@ inline std::byte* ShmChannel::try_claim(std::size_t bytes) {
 }
 
 inline void ShmChannel::post(std::size_t bytes, std::uint32_t signature) {
-  post_inline(draft_.data(), bytes <= inline_bytes ? bytes : 0, signature);
+  if (bytes <= inline_bytes) return post_inline(draft_.data(), bytes, signature);
+  expected_ = std::exchange(last_sent_, buffer(entry(out_buffers_, posted_)));
+  if (kept_ > 0) --kept_;
+  publish(nullptr, 0, signature);
 }
 
 inline void ShmChannel::post_inline(const std::byte* data, std::size_t bytes, std::uint32_t signature) {
+  // It needs no buffer, so it takes a cold one along if it can.
+  if (kept_ > 0) {
+    if (const std::uint32_t next_cold = posted_ + kept_; next_cold - known_released_ < channel_slots) {
+      const std::uint32_t warm = entry(out_buffers_, posted_);
+      set_entry(out_buffers_, posted_, entry(out_buffers_, next_cold));
+      set_entry(out_buffers_, next_cold, warm);
+    } else {
+      --kept_;
+    }
+  }
+  publish(data, bytes, signature);
+}
+
+/// The line is written in one burst, so that the polling peer does not take it away halfway.
+inline void ShmChannel::publish(const std::byte* payload, std::size_t bytes, std::uint32_t signature) {
   Head& head = out_.heads[posted_ % channel_slots];
-  copy_inline(head.payload.data(), data, bytes);
+  const auto carrier = static_cast<std::uint8_t>(entry(out_buffers_, posted_));
+  const auto sequence = static_cast<std::uint8_t>(++posted_);
+  const Receipt receipt = receipt_;
+  copy_inline(head.payload.data(), payload, bytes);
   head.signature = signature;
-  head.carrier = static_cast<std::uint8_t>(entry(out_buffers_, posted_));
-  head.receipt = receipt_;
-  if (kept_ > 0) --kept_;
-  head.sequence.store(static_cast<std::uint8_t>(++posted_), std::memory_order_release);
+  head.carrier = carrier;
+  head.receipt = receipt;
+  head.sequence.store(sequence, std::memory_order_release);
   peers_.ring();
 }
 
 inline Channel::Message ShmChannel::try_receive(std::size_t bytes) {
   const Head& head = in_.heads[receipt_.released % channel_slots];
+  if (bytes > inline_bytes && bytes <= most_expected_bytes && expected_ != nullptr) {
+    for (std::size_t at = 0; at < bytes; at += 64) __builtin_prefetch(expected_ + at);
+  }
   if (head.sequence.load(std::memory_order_acquire) != static_cast<std::uint8_t>(receipt_.released + 1)) {
     return {nullptr, 0};
   }
@@ -153,7 +197,15 @@ inline Channel::Message ShmChannel::try_receive(std::size_t bytes) {
   return {read_a_buffer_ ? buffer(carrier_) : head.payload.data(), head.signature};
 }
 
+inline std::byte* ShmChannel::turn_round() {
+  if (!std::exchange(read_a_buffer_, false)) return draft_.data();
+  const std::uint32_t received = std::exchange(carrier_, entry(out_buffers_, posted_));
+  set_entry(out_buffers_, posted_, received);
+  return buffer(received);
+}
+
 inline void ShmChannel::release() {
+  expected_ = nullptr;
   std::uint32_t handed_back = carrier_;
   if (const std::uint32_t next_cold = posted_ + kept_; read_a_buffer_ && next_cold - known_released_ < channel_slots) {
     handed_back = entry(out_buffers_, next_cold);
@@ -162,6 +214,8 @@ inline void ShmChannel::release() {
   }
   set_entry(receipt_.buffers, receipt_.released++, handed_back);
   in_.receipt.store(receipt_, std::memory_order_release);
+  // The next post then need not wait for its line, unless the peer is polling that already.
+  fetch_for_writing(out_.heads[posted_ % channel_slots]);
   peers_.ring();
 }
 

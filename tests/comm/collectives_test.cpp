@@ -148,6 +148,33 @@ TEST_P(Collectives, CopyNothingWhenAllShareTheirBuffersAndStillWorkWhenOneDoesNo
 
 INSTANTIATE_TEST_SUITE_P(OnBothExecutors, Collectives, ::testing::Values(Memory::host, Memory::device), executor_name);
 
+TEST(Lockstep, GivesThePipelinesBitsAtEveryLength) {
+  const auto results_over = [](const char* algorithms, comm::Settings::Transport transport) {
+    std::array<std::vector<std::vector<std::byte>>, 3> results;
+    Job{.ranks = 3,
+        .algorithms = algorithms,
+        .adjust = [&](int, comm::Settings& settings) { settings.transport = transport; }}
+        .run([&](comm::Rank& rank) {
+          std::mt19937 random{11U + rank.rank()};
+          // Around the sizes that fit a flag's line, leave a slice empty, and fill a message or a round.
+          for (const std::size_t count : {1, 24, 25, 33, 65, 97, 513, 65'536, 65'537, 196'608, 196'609, 400'001}) {
+            for (const Collective collective :
+                 {Collective::all_reduce, Collective::all_to_all, Collective::all_gather, Collective::reduce_scatter}) {
+              std::vector<std::byte> bits(2 * count * plan::layout_of({collective}, 3, 0).input_blocks);
+              std::ranges::generate(bits, [&] { return static_cast<std::byte>(random()); });
+              results[rank.rank()].push_back(result_of(rank, {collective}, bits, DataType::bfloat16));
+            }
+          }
+        });
+    return results;
+  };
+  const auto piped = results_over("direct", comm::Settings::Transport::tcp);
+  ASSERT_EQ(piped[2].size(), 48);
+  for (const char* algorithms : {"one-shot", "two-shot"}) {
+    EXPECT_TRUE(results_over(algorithms, comm::Settings::Transport::shm) == piped) << algorithms;
+  }
+}
+
 TEST(Executors, AgreeBitForBitOnArbitraryBits) {
   const auto results_on = [](Memory memory) {
     std::array<std::vector<std::vector<std::byte>>, 3> results;

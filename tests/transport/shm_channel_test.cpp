@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <random>
+#include <set>
 #include <thread>
 
 #include "os/memory_map.h"
@@ -39,6 +40,32 @@ TEST(ShmChannel, AnswersInTheBufferThatItHasJustRead) {
   ASSERT_EQ(pair.second.try_receive(100).data, question);
   pair.second.release();
   EXPECT_EQ(pair.second.try_claim(100), question);
+  // A small message does not use it up.
+  ASSERT_NE(pair.second.try_claim(8), nullptr);
+  pair.second.post(8, 0);
+  EXPECT_EQ(pair.second.try_claim(100), question);
+}
+
+TEST(ShmChannel, TurnsAMessageRoundWithoutLosingABuffer) {
+  Pair pair;
+  for (std::uint32_t message = 0; message < 3 * channel_slots; ++message) {
+    const std::byte* question = pair.first.try_claim(100);
+    pair.first.post(100, message);
+    ASSERT_EQ(pair.second.try_receive(100).data, question);
+    ASSERT_NE(pair.second.try_claim(100), nullptr);
+    ASSERT_EQ(pair.second.turn_round(), question);
+    pair.second.post(100, message);
+    pair.second.release();
+    ASSERT_EQ(pair.first.try_receive(100).data, question);
+    pair.first.release();
+  }
+  std::set<std::byte*> buffers;
+  for (ShmChannel* channel : {&pair.first, &pair.second}) {
+    for (std::byte* claimed = nullptr; (claimed = channel->try_claim(100)) != nullptr; channel->post(100, 0)) {
+      buffers.insert(claimed);
+    }
+  }
+  EXPECT_EQ(buffers.size(), 2 * channel_slots);
 }
 
 TEST(ShmChannel, KeepsEveryByteUnderLopsidedTrafficBothWays) {

@@ -1,0 +1,137 @@
+#include "host/lockstep.h"
+
+#include <algorithm>
+
+namespace weft::host {
+namespace {
+
+using plan::Collective;
+using transport::ShmChannel;
+
+/// With the input and output that go with it, a longer message would leave the second-level cache.
+constexpr std::uint64_t most_message_bytes = 128 << 10;
+constexpr std::uint64_t line_bytes = 64;
+
+[[gnu::always_inline]] inline void copy_piece(std::byte* to, const std::byte* from, std::size_t bytes, bool streaming) {
+  if (bytes <= ShmChannel::inline_bytes) return ShmChannel::copy_inline(to, from, bytes);
+  copy(to, from, bytes, streaming);
+}
+
+/// The part of the input that is for one rank.
+const std::byte* block_for(plan::Rank rank, const plan::Call& call) {
+  const Collective collective = call.request.collective;
+  const bool has_own = collective == Collective::all_to_all || collective == Collective::reduce_scatter;
+  return call.input + (has_own ? rank * call.block_bytes : 0);
+}
+
+}  // namespace
+
+Lockstep::Lockstep(transport::Links& links, plan::Rank rank, std::span<std::uint64_t> bytes_sent)
+    : links_{links},
+      rank_{rank},
+      ranks_{static_cast<std::uint32_t>(bytes_sent.size())},
+      bytes_sent_{bytes_sent},
+      sources_(ranks_, {nullptr, 1}),
+      destinations_(ranks_) {
+  if (links.network() != nullptr) return;
+  message_bytes_ = std::min<std::uint64_t>(links.slot_bytes(rank), most_message_bytes);
+  for (std::uint32_t distance = 1; distance < ranks_; ++distance) {
+    const auto peer = static_cast<plan::Rank>((rank + distance) % ranks_);
+    peers_.push_back({peer, &links.shared_channel(peer)});
+  }
+}
+
+[[gnu::always_inline]] inline void Lockstep::put(const Peer& peer, const plan::Call& call, const std::byte* input,
+                                                 std::size_t bytes) {
+  input = premultiplier_.piece(call, input, bytes);
+  std::byte* message = links_.claim(peer.rank, *peer.channel, bytes);
+  if (bytes <= ShmChannel::inline_bytes) {
+    peer.channel->post_inline(input, bytes, call.signature);
+  } else {
+    copy_piece(message, input, bytes, false);
+    peer.channel->post(bytes, call.signature);
+  }
+  bytes_sent_[peer.rank] += bytes;
+}
+
+[[gnu::always_inline]] inline void Lockstep::put_blocks(const plan::Call& call, Piece piece) {
+  for (const Peer& peer : peers_) put(peer, call, block_for(peer.rank, call) + piece.offset, piece.bytes);
+}
+
+inline void Lockstep::copy_in_one_trip(const plan::Call& call, Piece piece, bool streaming) {
+  const auto take = [&](plan::Rank from, const std::byte* data) {
+    copy_piece(call.output + from * call.block_bytes + piece.offset, data, piece.bytes, streaming);
+  };
+  put_blocks(call, piece);
+  take(rank_, block_for(rank_, call) + piece.offset);
+  for (const Peer& peer : peers_) {
+    take(peer.rank, links_.receive(peer.rank, *peer.channel, piece.bytes, call.signature));
+    peer.channel->release();
+  }
+}
+
+inline void Lockstep::reduce_in_one_trip(const plan::Call& call, Piece piece, Reducer reducer, bool streaming) {
+  put_blocks(call, piece);
+  sources_[rank_].data = premultiplier_.piece(call, block_for(rank_, call) + piece.offset, piece.bytes);
+  std::byte* const output = call.output + piece.offset;
+  const Job job{sources_, {&output, 1}, piece.bytes, streaming ? 1U : 0U};
+  for (const Peer& peer : peers_) {
+    sources_[peer.rank].data = links_.receive(peer.rank, *peer.channel, piece.bytes, call.signature);
+  }
+  reducer(job, ranks_);
+  for (const Peer& peer : peers_) peer.channel->release();
+}
+
+/// Each rank sums one slice, and writes the sum over the terms that it was sent.
+void Lockstep::reduce_in_two_trips(const plan::Call& call, Piece piece, Reducer reducer, bool streaming) {
+  const std::uint64_t lines = (piece.bytes + line_bytes - 1) / line_bytes;
+  const std::uint64_t slice_bytes = (lines + ranks_ - 1) / ranks_ * line_bytes;
+  const auto slice_of = [&](plan::Rank owner) {
+    const std::uint64_t begin = std::min(owner * slice_bytes, piece.bytes);
+    return Piece{piece.offset + begin, std::min(slice_bytes, piece.bytes - begin)};
+  };
+  for (const Peer& peer : peers_) {
+    const Piece slice = slice_of(peer.rank);
+    put(peer, call, call.input + slice.offset, slice.bytes);
+  }
+
+  const Piece own = slice_of(rank_);
+  sources_[rank_].data = premultiplier_.piece(call, call.input + own.offset, own.bytes);
+  std::byte** destination = destinations_.data();
+  for (const Peer& peer : peers_) {
+    sources_[peer.rank].data = links_.receive(peer.rank, *peer.channel, own.bytes, call.signature);
+    links_.claim(peer.rank, *peer.channel, own.bytes);
+    *destination++ = peer.channel->turn_round();
+  }
+  *destination = call.output + own.offset;
+  reducer({sources_, destinations_, own.bytes, streaming ? 1U : 0U}, ranks_);
+  for (const Peer& peer : peers_) {
+    peer.channel->post(own.bytes, call.signature);
+    peer.channel->release();
+    bytes_sent_[peer.rank] += own.bytes;
+  }
+
+  for (const Peer& peer : peers_) {
+    const Piece slice = slice_of(peer.rank);
+    copy_piece(call.output + slice.offset, links_.receive(peer.rank, *peer.channel, slice.bytes, call.signature),
+               slice.bytes, streaming);
+    peer.channel->release();
+  }
+}
+
+void Lockstep::run(const plan::Schedule& schedule, const plan::Call& call, Reducer reducer, bool streaming) {
+  const bool two_trips = call.request.collective == Collective::all_reduce && schedule.stages > 2;
+  const std::uint64_t most = two_trips ? message_bytes_ * ranks_ : message_bytes_;
+  for (std::uint64_t offset = 0; offset < call.block_bytes; offset += most) {
+    const Piece piece{offset, std::min(most, call.block_bytes - offset)};
+    if (two_trips) {
+      reduce_in_two_trips(call, piece, reducer, streaming);
+    } else if (plan::reduces(call.request.collective)) {
+      reduce_in_one_trip(call, piece, reducer, streaming);
+    } else {
+      copy_in_one_trip(call, piece, streaming);
+    }
+  }
+}
+
+}  // namespace weft::host
