@@ -31,7 +31,7 @@ weft_test(topology LINKS weft_topology pugixml::pugixml
           SOURCES topology/analysis_test.cpp topology/discovery_test.cpp topology/formats_test.cpp topology/health_test.cpp)
 weft_test(plan LINKS weft_plan SOURCES plan/algorithms_test.cpp plan/simulator_test.cpp plan/verifier_test.cpp)
 weft_test(host LINKS weft_host PkgConfig::hwy SOURCES host/formats_test.cpp host/simd_test.cpp)
-weft_test(transport LABEL threads LINKS weft_transport SOURCES 
+weft_test(transport LABEL threads LINKS weft_transport SOURCES
           transport/listener_test.cpp transport/network_test.cpp transport/shm_channel_test.cpp)
 if(WEFT_GPU_TARGETS)
   add_library(test_ranks STATIC support/ranks.cpp)
@@ -50,11 +50,11 @@ if(WEFT_GPU_TARGETS)
   add_test(NAME faults COMMAND fault_trials 120)
   set_tests_properties(faults PROPERTIES ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
 
-  # Sweeps over types and plans meet no new orderings, and are slow under ThreadSanitizer. Of shared buffers,
-  # it cannot follow those that are lent over a socket, and objects to an in-place AllGather rewriting its own block.
+  # Sweeps over types and plans meet no new orderings, and are slow under ThreadSanitizer. It cannot judge host buffers
+  # that ranks share: each maps them at an address of its own, which it learns over a socket.
   if(WEFT_SANITIZE STREQUAL "thread")
     set(sweeps "*EveryType*:*EveryAlgorithm*:*OnPartitions*:*OnEachLink*:*Hosts.Stream*:*NoMoreThan*:*Bits*:*Deterministic*:*Compressed*")
-    set_property(TEST comm APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-${sweeps}:*CopyNothing*")
+    set_property(TEST comm APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-${sweeps}:*CopyNothing*/Cpu")
   endif()
   # The kernels' releases and acquires are what keeps the sanitizer quiet: without either, it must object.
   if(WEFT_SANITIZE STREQUAL "thread")
@@ -73,7 +73,7 @@ if(WEFT_BUILD_PERF AND WEFT_GPU_TARGETS)
   target_link_libraries(against_mpi PRIVATE weft_perf)
   target_include_directories(against_mpi PRIVATE ${PROJECT_SOURCE_DIR})
 
-    add_executable(one_rank rccl/one_rank.cpp)
+  add_executable(one_rank rccl/one_rank.cpp)
   target_link_libraries(one_rank PRIVATE rccl)
 
   foreach(suite topo_dump plan_dump perf binaries namespaces containers trace)

@@ -90,6 +90,11 @@ WEFT_DEVICE inline void run_ticks(const device::Block& block, const Lane& lane, 
         const plan::Step step = device::constant(program.steps + first + index);
         const plan::Extent extent = pipeline.extent(step, number, tick);
         const Operands operands{lane, program.operands + step.first_operand, step, extent.offset, zero_copy};
+        // In place, AllGather's own block is where it belongs, and peers are reading it.
+        if (zero_copy && step.sources == 1 &&
+            operands.from(operands.source(0)) == operands.to(operands.destination(0))) {
+          continue;
+        }
         for_each_tile(wave - index, Mover::tile_bytes(lane.work), static_cast<std::uint32_t>(extent.bytes),
                       [&](std::uint32_t from, std::uint32_t to)
                           WEFT_INLINE { Mover::move(operands, from, to, thread % wave_threads); });
