@@ -38,18 +38,20 @@ TEST_P(Failures, RanksThatDisagreeAllLearnTheCallTheFieldAndTheValues) {
   };
   const std::vector<Case> cases{
       {call({}, 4), call({}, 4, DataType::int32, ReduceOp::max),
-       "all_reduce #2: the operation is sum on rank [01] .* but max on rank 2 .*pid"},
-      {call({}, 4), call({}, 4, DataType::float32), "the type is int32 on rank [01] .* but float32 on rank 2"},
-      {call({}, 4), call({}, 300'000), "the count is 4 on rank [01] .* but 300000 on rank 2"},
+       "all_reduce #2: the operation is sum on rank 0 [^,]*, [^,]*, rank 1 but max on rank 2 .*pid"},
+      {call({}, 4), call({}, 4, DataType::float32),
+       "the type is int32 on rank 0 [^,]*, [^,]*, rank 1 but float32 on rank 2"},
+      {call({}, 4), call({}, 300'000), "the count is 4 on rank 0 [^,]*, [^,]*, rank 1 but 300000 on rank 2"},
       {call({}, 4), call({Collective::all_gather}, 4), "the collective is all_reduce on .* but all_gather on rank 2"},
       // Nobody waits, and then nobody sends.
       {call({Collective::broadcast, 0}, 4), call({Collective::broadcast, 2}, 4),
-       "broadcast #2: the root is 0 on rank [01] .* but 2 on rank 2"},
+       "broadcast #2: the root is 0 on rank 0 [^,]*, [^,]*, rank 1 but 2 on rank 2"},
       {call({Collective::broadcast, 2}, 4), call({Collective::broadcast, 0}, 4),
-       "the root is 2 on rank [01] .* but 0 on rank 2"}};
+       "the root is 2 on rank 0 [^,]*, [^,]*, rank 1 but 0 on rank 2"}};
   for (const char* hosts : {"aaa", "abc"}) {
     for (const Case& mistake : cases) {
       std::latch all_are_warm{3};  // or news of the mistake could fail a slow rank's first call
+      std::latch others_have_called{2};
       std::latch all_know{3};
       Job{.ranks = 3, .memory = GetParam(), .hosts = hosts}.run([&](comm::Rank& rank) {
         Exercise{}.run_and_check(rank);
@@ -58,8 +60,19 @@ TEST_P(Failures, RanksThatDisagreeAllLearnTheCallTheFieldAndTheValues) {
         comm::Arguments arguments = rank.rank() == 2 ? mistake.odd : mistake.usual;
         arguments.input = buffer.data();
         arguments.output = buffer.data() + 1'200'000;
-        EXPECT_THAT(eventual_failure(rank, ErrorCode::invalid_usage, [&] { rank.run(arguments); }),
-                    ContainsRegex(mistake.pattern));
+        const auto make_call = [&] {
+          // The odd rank goes last, since a diagnosis can name only the calls that have been made.
+          if (rank.rank() == 2) {
+            others_have_called.wait();
+            return rank.run(arguments);
+          }
+          comm::Batch batch;
+          rank.add(batch, arguments);
+          comm::CpuWork work = rank.launch(batch);
+          others_have_called.count_down();
+          rank.start(std::move(work)).get();
+        };
+        EXPECT_THAT(eventual_failure(rank, ErrorCode::invalid_usage, make_call), ContainsRegex(mistake.pattern));
         all_know.arrive_and_wait();
       });
     }
@@ -154,8 +167,10 @@ TEST_P(Failures, SurvivorsShrinkAndPlanForTheGraphThatIsLeft) {
 }
 
 TEST_P(Failures, ARankThatLeavesIsNamed) {
-  Job{.ranks = 3, .memory = GetParam()}.run([](comm::Rank& rank) {
+  std::latch all_are_warm{3};
+  Job{.ranks = 3, .memory = GetParam()}.run([&](comm::Rank& rank) {
     Exercise{}.run_and_check(rank);
+    all_are_warm.arrive_and_wait();
     if (rank.rank() == 1) return;
     EXPECT_THAT(error_of(ErrorCode::remote, [&] { Exercise{}.run_and_check(rank); }),
                 ::testing::ContainsRegex("rank 1 .* has exited"));

@@ -219,9 +219,9 @@ TEST(Processes, LeakNothingOverAMillionCallsAndAThousandCommunicators) {
     const auto before = holdings();
     const std::size_t heap_before = mallinfo2().uordblks;
     work(1'000'000, 1000);
-    // There are fewer descriptors if the other rank has left already.
-    EXPECT_THAT(holdings(), ::testing::Pair(::testing::Le(before.first), ::testing::Le(before.second)));
+    EXPECT_EQ(holdings(), before);
     EXPECT_LT(mallinfo2().uordblks, heap_before + (100 << 10));
+    Exercise{}.run_and_check(rank);  // a rank that left sooner would close some of the other's sockets
   };
   EXPECT_THAT(run_processes(job, body), ElementsAre(0, 0));
 }

@@ -2,14 +2,13 @@
 
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
 import unittest
 from pathlib import Path
 
-from programs import BUILD, run
+from programs import BUILD, job_at, run, start
 
 CAN_UNSHARE = subprocess.run(["unshare", "--mount", "--pid", "--fork", "true"], check=False).returncode == 0
 NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
@@ -28,27 +27,13 @@ class Containers(unittest.TestCase):
         self.home.chmod(0o755)
         for path in ("tests/one_rank", "lib/librccl.so.1", "lib/libweft.so.0"):
             shutil.copy(BUILD / path, self.home)
-        with socket.create_server(("127.0.0.1", 0)) as server:
-            self.port = server.getsockname()[1]
 
     def start(self, wrappers, calls=5, **settings):
-        job = {
-            "NCCL_COMM_ID": f"127.0.0.1:{self.port}",
-            "NCCL_SOCKET_IFNAME": "lo",
-            "NCCL_DEBUG": "INFO",
-            "WEFT_SECRET": "test",
-        }
+        settings = {"LD_LIBRARY_PATH": str(self.home), "NCCL_DEBUG": "INFO", **job_at(), **settings}
         ranks = []
         for rank, wrapper in enumerate(wrappers):
-            command = [*wrapper, self.home / "one_rank", str(rank), str(len(wrappers)), str(calls)]
-            environment = {**os.environ, "LD_LIBRARY_PATH": str(self.home), **job, **settings}
-            ranks.append(
-                self.enterContext(
-                    subprocess.Popen(
-                        command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-                    )
-                )
-            )
+            command = (*wrapper, self.home / "one_rank", rank, len(wrappers), calls)
+            ranks.append(self.enterContext(start(*command, **settings)))
             self.addCleanup(ranks[-1].kill)
         return ranks
 
@@ -73,8 +58,7 @@ class Containers(unittest.TestCase):
                 "-",
                 stdin=f"address add 192.0.2.{number}/24 dev wire\nlink set lo up\nlink set wire up\n",
             )
-        settings = {"NCCL_COMM_ID": f"192.0.2.1:{self.port}", "NCCL_SOCKET_IFNAME": "wire"}
-        return [("nsenter", f"--net=/run/netns/{host}") for host in hosts], settings
+        return [("nsenter", f"--net=/run/netns/{host}") for host in hosts], job_at("192.0.2.1", "wire")
 
     def test_dev_shm_may_be_tiny_or_missing(self):
         self.assert_work(
@@ -121,7 +105,7 @@ class Containers(unittest.TestCase):
         ranks = self.start(wrappers, MANY, WEFT_HOST_TIMEOUT="3", **settings)
         self.assertEqual(ranks[0].stdout.readline(), "running\n")
         run(*wrappers[1], "ip", "address", "flush", "dev", "wire")
-        start = time.monotonic()
+        cut_off = time.monotonic()
         self.assertRegex(ranks[0].communicate(timeout=20)[1].splitlines()[-1], "rank 1 ")
         self.assertEqual(ranks[0].returncode, 6)  # ncclRemoteError
-        self.assertGreater(time.monotonic() - start, 1)
+        self.assertGreater(time.monotonic() - cut_off, 1)

@@ -1,6 +1,7 @@
 """Runs the built programs, as a user would."""
 
 import os
+import socket
 import subprocess
 import unittest
 from pathlib import Path
@@ -39,6 +40,23 @@ def plan_dump(*arguments, **options):
 
 def perf(ranks, program, *arguments, **options):
     return run(ROOT / "scripts/mpirun-local", "-np", ranks, BUILD / f"perf/{program}_perf", *arguments, **options)
+
+
+def job_at(address="127.0.0.1", interface="lo"):
+    """The settings with which ranks of `one_rank` find each other."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port = server.getsockname()[1]
+    return {"NCCL_COMM_ID": f"{address}:{port}", "NCCL_SOCKET_IFNAME": interface, "WEFT_SECRET": "test"}
+
+
+def start(*command, **environment):
+    return subprocess.Popen(
+        [str(word) for word in command],
+        env={**os.environ, **environment},
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
 
 
 def rows_of(table):

@@ -1,12 +1,9 @@
 import json
-import os
-import socket
-import subprocess
 import tempfile
 import unittest
 from pathlib import Path
 
-from programs import BUILD, HIPSIM, perf, run
+from programs import BUILD, HIPSIM, job_at, perf, run, start
 
 MERGE = BUILD / "tools/trace_merge"
 
@@ -16,17 +13,9 @@ class Traces(unittest.TestCase):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
     def trace(self, late_ms):
-        with socket.create_server(("127.0.0.1", 0)) as server:
-            job = {
-                "NCCL_COMM_ID": f"127.0.0.1:{server.getsockname()[1]}",
-                "NCCL_SOCKET_IFNAME": "lo",
-                "WEFT_SECRET": "test",
-            }
-        environment = {**os.environ, **job, "WEFT_TRACE": str(self.folder)}
+        settings = {**job_at(), "WEFT_TRACE": str(self.folder)}
         ranks = [
-            subprocess.Popen(
-                [BUILD / "tests/one_rank", str(rank), "3", "31", str(late)], env=environment, stdout=subprocess.DEVNULL
-            )
+            self.enterContext(start(BUILD / "tests/one_rank", rank, 3, 31, late, **settings))
             for rank, late in enumerate(late_ms)
         ]
         self.assertEqual([rank.wait(60) for rank in ranks], [0, 0, 0])
