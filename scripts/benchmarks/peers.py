@@ -1,7 +1,6 @@
 """How to run Weft beside each other library. Everything stays on loopback."""
 
 import os
-import socket
 import sys
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -50,7 +49,7 @@ class Peer(ABC):
     def command(self, collective: str, scenario: Scenario) -> Command: ...
 
     def perf(self, folder: Path, collective: str, scenario: Scenario) -> list[str]:
-        sweep = f"-b {SIZES[0]} -e {SIZES[-1]} -f 4 -n 7 -w 2 -d {self.types} -R {scenario.library_memory:d}"
+        sweep = f"-b {SIZES[0]} -e {SIZES[-1]} -f 4 -n 7 -w 5 -d {self.types} -R {scenario.library_memory:d}"
         return [str(folder / f"{collective}_perf"), *sweep.split(), "--compare-mpi", "--format=json"]
 
 
@@ -101,8 +100,7 @@ class Gloo(Peer):
         return super().can_run(scenario) and not scenario.library_memory
 
     def command(self, collective: str, scenario: Scenario) -> Command:
-        with socket.create_server(("127.0.0.1", 0)) as server:
-            where = ["--master-addr=127.0.0.1", f"--master-port={server.getsockname()[1]}"]
+        where = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
         launcher = [sys.executable, "-m", "torch.distributed.run", *where, f"--nproc-per-node={scenario.ranks}"]
         settings = {"PYTHONPATH": str(self.home), "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
         return [*launcher, str(ROOT / "perf/torch_perf.py"), collective, self.types, *map(str, SIZES)], settings
