@@ -15,9 +15,9 @@ from .. import _native
 from .._communicator import NO_DEVICE
 from .._error import Error
 from .._native import DataType, Kind, ReduceOp
-from ._job import Job
+from ._job import Job, plain_all_reduce
 from ._runners import CpuRunner, GpuRunner
-from ._work import Done, as_torch_error
+from ._work import DONE, as_torch_error
 
 Tensors = list[Tensor]
 
@@ -85,7 +85,7 @@ class ProcessGroupWeft(dist.ProcessGroup):
             raise dist.DistBackendError("weft: the process group has been destroyed.")
         if self._coalesced is not None:
             self._coalesced.append(job)
-            return Done([])
+            return DONE
         asynchronous = getattr(opts, "asyncOp", True)
         try:
             if job.device == _CPU:
@@ -98,10 +98,25 @@ class ProcessGroupWeft(dist.ProcessGroup):
         except Error as error:
             raise as_torch_error(error) from None
 
+    def _reduce_now(self, tensor: Tensor, op: Any) -> bool:
+        """Runs the commonest operation without a Job, if it can."""
+        call = plain_all_reduce(tensor, op) if tensor.is_cpu and self._cpu and self._coalesced is None else None
+        if call is None:
+            return False
+        try:
+            self._cpu[0].communicator.run([call], 0, False)
+        except Error as error:
+            raise as_torch_error(error) from None
+        return True
+
     def allreduce(self, tensors: Tensors | Tensor, opts: Any = None) -> dist.Work:
         tensors = [tensors] if isinstance(tensors, Tensor) else tensors
+        op = getattr(opts, "reduceOp", None)
+        if op is None:
+            op = dist.ReduceOp(opts or dist.ReduceOp.SUM)
+        elif not opts.asyncOp and len(tensors) == 1 and self._reduce_now(tensors[0], op):
+            return DONE
         job = self._job(tensors[0], tensors)
-        op = dist.ReduceOp(opts or dist.ReduceOp.SUM) if not hasattr(opts, "reduceOp") else opts.reduceOp
         for tensor in map(job.write, tensors):
             job.add(Kind.all_reduce, tensor, tensor, op=op)
         return self._run(job, opts)

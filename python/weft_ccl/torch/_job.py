@@ -29,11 +29,13 @@ _LOGICAL_OPS = {
 _OP_NAMES = {op.value: name for name, op in dist.ReduceOp.RedOpType.__members__.items()}
 _BYTE = DataType.uint8
 _SUM = ReduceOp.sum
+_ALL_REDUCE = Kind.all_reduce
+
+Call = tuple[Kind, int, int, int, DataType, ReduceOp, int]
 
 
-def _arithmetic(dtype: torch.dtype, op: Any) -> tuple[DataType, ReduceOp, int]:
+def _arithmetic(dtype: torch.dtype, name: str) -> tuple[DataType, ReduceOp, int]:
     """Weft's type and operation, and how many of its elements make one of the tensor's."""
-    name = _OP_NAMES[int(op.op)]
     if name in _OPS and dtype in _TYPES:
         return _TYPES[dtype], _OPS[name], 1
     if name in _LOGICAL_OPS and dtype == torch.bool:
@@ -49,6 +51,15 @@ def _is_plain(tensor: Tensor) -> bool:
     return tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg()
 
 
+def plain_all_reduce(tensor: Tensor, op: Any) -> Call | None:
+    """The call for a tensor that Weft can take as it is. A Job would take ten times as long as a small call itself."""
+    element, operation = _TYPES.get(tensor.dtype), _OPS.get(_OP_NAMES[int(op.op)])
+    if element is None or operation is None or not _is_plain(tensor):
+        return None
+    address = tensor.data_ptr()
+    return (_ALL_REDUCE, address, address, tensor.numel(), element, operation, 0)
+
+
 class Job:
     """The calls for one operation, the tensors that they need, and the copies that follow them."""
 
@@ -58,7 +69,7 @@ class Job:
         self.ranks = ranks
         self.device = device
         self.result = result
-        self.calls: list[tuple[Kind, int, int, int, DataType, ReduceOp, int]] = []
+        self.calls: list[Call] = []
         self.tensors: list[Tensor] = []
         self.copies: list[tuple[Tensor, Tensor]] = []  # to, from
 
@@ -111,11 +122,11 @@ class Job:
         if op is None:
             element = _TYPES.get(first.dtype)
             element, operation, width = (_BYTE, _SUM, first.element_size()) if element is None else (element, _SUM, 1)
-        elif source is not None and _OP_NAMES[int(op.op)] == "PREMUL_SUM":
+        elif (name := _OP_NAMES[int(op.op)]) == "PREMUL_SUM" and source is not None:
             scaled = source.detach() * op.__getstate__()[1]
             return self.add(kind, scaled, target, op=dist.ReduceOp(dist.ReduceOp.SUM), other=other, parts=parts)
         else:
-            element, operation, width = _arithmetic(first.dtype, op)
+            element, operation, width = _arithmetic(first.dtype, name)
         addresses = (0 if source is None else source.data_ptr(), 0 if target is None else target.data_ptr())
         self.calls.append((kind, *addresses, count * width, element, operation, other))
 

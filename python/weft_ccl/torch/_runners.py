@@ -8,9 +8,8 @@ import torch.distributed as dist
 from .. import _native
 from .._error import Error
 from ._job import Job
-from ._work import Completer, Done, OnCpu, OnGpu, as_torch_error
+from ._work import DONE, Completer, OnCpu, OnGpu, as_torch_error
 
-_DONE = Done([])
 _GRACE_S = 2
 
 
@@ -24,7 +23,7 @@ class CpuRunner:
         request = self.communicator.run(job.calls, 0, asynchronous)
         if request is None:
             job.copy_back()
-            return _DONE
+            return DONE
         work = OnCpu(job, request, self._completer)
         self._running = [*(other for other in self._running if not other.request.is_done()), work]
         return work
@@ -54,7 +53,7 @@ class GpuRunner:
             self._launch()
             self.communicator.run(job.calls, torch.cuda.current_stream(self.device).cuda_stream, False)
             job.copy_back()
-            return _DONE
+            return DONE
         work = OnGpu(job, self.side_stream, self.check)
         self._held.append(work)
         if len(self._held) >= batch:

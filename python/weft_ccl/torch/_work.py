@@ -41,6 +41,9 @@ class Done(dist.Work):
         return future
 
 
+DONE = Done([])
+
+
 class Completer:
     """A thread that waits for work in turn, and then runs its callback. It starts with the first."""
 
