@@ -81,9 +81,13 @@ class Mpich(Peer):
     def command(self, collective: str, scenario: Scenario) -> Command:
         settings = {"LD_LIBRARY_PATH": f"{self.home}/lib", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo", **self.settings}
         if scenario.tcp:
-            settings |= {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "self,tcp", "I_MPI_FABRICS": "ofi"}
+            settings |= {"MPIR_CVAR_NOLOCAL": "1", "UCX_TLS": "self,tcp"}
+            # Intel's collectives would use shared memory whatever the fabric.
+            settings |= {"I_MPI_FABRICS": "ofi", "I_MPI_COLL_INTRANODE": "pt2pt"}
         if scenario.is_oversubscribed:
-            settings |= {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"}
+            # MPICH's settings for yielding do nothing in its ch4 device.
+            settings |= {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "1"}
+            settings |= {"I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"}
         binding = [] if scenario.is_oversubscribed else ["-bind-to", "core"]
         launcher = [
             f"{self.home}/bin/mpiexec",
