@@ -86,7 +86,10 @@ class Mpich(Peer):
             settings |= {"I_MPI_FABRICS": "ofi", "I_MPI_COLL_INTRANODE": "pt2pt"}
         if scenario.is_oversubscribed:
             # MPICH's settings for yielding do nothing in its ch4 device.
-            settings |= {"MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1", "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "1"}
+            settings |= {
+                "MPIR_CVAR_CH4_PROGRESS_THROTTLE": "1",
+                "MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT": "1",
+            }
             settings |= {"I_MPI_THREAD_YIELD": "2", "I_MPI_SPIN_COUNT": "1"}
         binding = [] if scenario.is_oversubscribed else ["-bind-to", "core"]
         launcher = [

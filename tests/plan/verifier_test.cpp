@@ -70,8 +70,7 @@ TEST(Verifier, FindsAnInputOverwrittenTooEarlyInPlace) {
   const auto operands = [](std::uint32_t own) {
     return std::vector<Operand>{{-1, 1 - own, 1}, {0, 0, 0}, {0, 0, 1}, {-1, 1 - own, 0}, {-1, own, 1}, {-1, own, 0}};
   };
-  schedules[0] = {
-      0, 1, 3, {put(0), keep, take(2)}, operands(0), {1}, false, {0, 2, 2, 3}, {0, 1, 1, 1}, {0, 0, 0, 1}};
+  schedules[0] = {0, 1, 3, {put(0), keep, take(2)}, operands(0), {1}, false, {0, 2, 2, 3}, {0, 1, 1, 1}, {0, 0, 0, 1}};
   schedules[1] = {1, 1, 2, {keep, put(1), take(1)}, operands(1), {0}, false, {0, 1, 3}, {0, 0, 1}, {0, 0, 1}};
   EXPECT_THAT(flaw_in(schedules, Collective::all_to_all), HasSubstr("race: in place, rank 1 overwrites input block 0"));
 }

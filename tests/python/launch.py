@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-EXAMPLES = HERE.parents[1] / "examples/torch"
+ROOT = HERE.parents[1]
+EXAMPLES = ROOT / "examples/torch"
 
 
 def free_port():
@@ -15,11 +16,11 @@ def free_port():
         return server.getsockname()[1]
 
 
-def torchrun(ranks, *command):
+def torchrun(ranks, *command, **environment):
     where = ("--master-addr=127.0.0.1", f"--master-port={free_port()}", f"--nproc-per-node={ranks}")
     done = subprocess.run(
         [sys.executable, "-m", "torch.distributed.run", *where, *command],
-        env={**os.environ, "OMP_NUM_THREADS": "1"},
+        env={**os.environ, "OMP_NUM_THREADS": "1", **environment},
         capture_output=True,
         text=True,
         timeout=280,

@@ -1,7 +1,7 @@
 import re
 import unittest
 
-from launch import EXAMPLES, HERE, start, torchrun
+from launch import EXAMPLES, HERE, ROOT, start, torchrun
 
 
 def losses(ranks, *command):
@@ -12,6 +12,9 @@ class Backend(unittest.TestCase):
     def test_each_operation_matches_gloo(self):
         for ranks in (2, 3):
             torchrun(ranks, HERE / "operations.py")
+
+    def test_streams_and_events_on_the_stand_in(self):
+        torchrun(1, HERE / "gpu_streams.py", WEFT_HIP_LIBRARY=str(ROOT / "build/release/tests/libhipsim.so"))
 
     def assert_trains_like_gloo(self, ranks, *command):
         weft, gloo = losses(ranks, *command, "weft"), losses(ranks, *command, "gloo")

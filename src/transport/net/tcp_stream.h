@@ -35,7 +35,6 @@ class TcpStream {
   /// Whether it ended for want of an answer, rather than by the peer's kernel.
   [[nodiscard]] bool fell_silent() const { return fell_silent_; }
   [[nodiscard]] bool is_idle() const { return queue_.empty(); }
-  [[nodiscard]] bool is_inside_a_frame() const { return current_.has_value(); }
   void watch(std::vector<pollfd>& descriptors) const;
 
  private:
