@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import os
 import threading
+import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
@@ -110,17 +111,22 @@ class Streams(unittest.TestCase):
     def test_work_follows_the_callers_stream_and_waiting_holds_up_only_that(self):
         def play(rank, runner):
             tensor, seen, gate = zeros(5000), [], threading.Event()
-            runner.run(job_of(Kind.all_reduce, tensor, tensor, op=SUM), False)  # uploads the plan
+            runner.run(job_of(Kind.all_reduce, tensor, tensor, op=SUM), True)  # uploads the plan
             current.stream.run(lambda: gate.wait(60) and tensor.fill_(rank + 1))
             work = runner.run(job_of(Kind.all_reduce, tensor, tensor, op=SUM), True)
             work.wait()
             current.stream.run(lambda: seen.extend(tensor.tolist()))
-            self.assertFalse(work.is_completed())
+            time.sleep(0.2)
+            was_completed = work.is_completed()
             gate.set()
             current.stream.synchronize()
+            self.assertFalse(was_completed)
             self.assertEqual(set(seen), {3})
             self.assertTrue(work.is_completed())
             self.assertIs(self.kept[tensor.data_ptr()], runner.side_stream)
+            runner.run(job_of(Kind.all_reduce, tensor, tensor, op=SUM), False)
+            current.stream.synchronize()
+            self.assertEqual(set(tensor.tolist()), {6})
 
         self.on_two_gpus(play)
 
