@@ -70,7 +70,7 @@ TEST_P(Failures, RanksThatDisagreeAllLearnTheCallTheFieldAndTheValues) {
           rank.add(batch, arguments);
           comm::CpuWork work = rank.launch(batch);
           others_have_called.count_down();
-          rank.start(std::move(work)).get();
+          rank.start(std::move(work));
         };
         EXPECT_THAT(eventual_failure(rank, ErrorCode::invalid_usage, make_call), ContainsRegex(mistake.pattern));
         all_know.arrive_and_wait();
