@@ -50,14 +50,13 @@ if(WEFT_GPU_TARGETS)
   add_test(NAME faults COMMAND fault_trials 120)
   set_tests_properties(faults PROPERTIES ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
 
-  # Sweeps over types and plans meet no new orderings, and are slow under ThreadSanitizer. It cannot judge host buffers
-  # that ranks share: each maps them at an address of its own, which it learns over a socket.
+  # Sweeps over types and plans meet no new orderings, and are slow under ThreadSanitizer.
   if(WEFT_SANITIZE STREQUAL "thread")
     set(sweeps "*EveryType*:*EveryAlgorithm*:*OnPartitions*:*OnEachLink*:*Hosts.Stream*:*NoMoreThan*:*Bits*:*Deterministic*:*Compressed*")
-    set_property(TEST comm APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-${sweeps}:*CopyNothing*/Cpu")
-  endif()
-  # The kernels' releases and acquires are what keeps the sanitizer quiet: without either, it must object.
-  if(WEFT_SANITIZE STREQUAL "thread")
+    set_property(TEST comm APPEND PROPERTY ENVIRONMENT "GTEST_FILTER=-${sweeps}"
+                 TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/tsan_suppressions.txt)
+
+    # The kernels' releases and acquires are what keeps the sanitizer quiet: without either, it must object.
     foreach(order RELEASE ACQUIRE)
       add_test(NAME weakened_${order} COMMAND comm_tests --gtest_filter=*StreamMessagesLargerThanTheWindows/Hipsim)
       set_tests_properties(weakened_${order} PROPERTIES LABELS threads PASS_REGULAR_EXPRESSION "ThreadSanitizer: data race"
