@@ -38,12 +38,10 @@ struct CallRecord {
   [[nodiscard]] bool type_matters() const { return reduces() || compression != 0; }
   [[nodiscard]] std::uint64_t bytes() const { return count * size_of(static_cast<DataType>(type)); }
 
-  /// Its bytes. Loading them as words instead would have to wait for the narrower stores that have just set them.
-  [[nodiscard]] std::array<std::uint64_t, 4> words() const {
-    static_assert(std::endian::native == std::endian::little);
+  /// Its last eight bytes.
+  [[nodiscard]] std::uint64_t traits() const {
     const auto at = [](auto field, int byte) { return static_cast<std::uint64_t>(field) << 8 * byte; };
-    return {number, count, signature | at(static_cast<std::uint32_t>(other), 4),
-            at(kind, 0) | at(type, 1) | at(op, 2) | at(compression, 3) | at(on_gpu, 4) | at(captured, 5)};
+    return at(kind, 0) | at(type, 1) | at(op, 2) | at(compression, 3) | at(on_gpu, 4) | at(captured, 5);
   }
 
   [[nodiscard]] std::string_view name() const;
@@ -63,9 +61,9 @@ class CallLog {
   /// Give the call its number and its signature. A collective's covers all before it too, so that a message left over
   /// from ranks that disagreed is never taken for part of a later call.
   [[gnu::always_inline]] void add_collective(CallRecord& call, std::uint64_t bytes) {
-    const std::uint64_t what = static_cast<std::uint64_t>(call.other) << 8 | static_cast<std::uint8_t>(call.kind);
-    const std::uint64_t how = call.type_matters() ? call.type << 8 | call.op << 4 | call.compression << 1 : 0;
-    add(call, bytes, collectives_[call.captured], what << 16 | how | call.on_gpu);
+    // The kind, the operation, the compression and the side, and perhaps the type.
+    const std::uint64_t how = call.traits() & (call.type_matters() ? 0xff'ffff'ffff : 0xff'ffff'00ff);
+    add(call, bytes, collectives_[call.captured], how | static_cast<std::uint64_t>(call.other) << 40);
   }
   void add_transfer(CallRecord& call, std::uint64_t bytes) {
     const int queue = 4 * call.other + (call.kind == CallRecord::Kind::send ? 2 : 0) + call.captured;
@@ -90,13 +88,16 @@ class CallLog {
 
   [[gnu::always_inline]] void add(CallRecord& call, std::uint64_t bytes, Sequence& sequence, std::uint64_t terms) {
     const std::uint64_t mixed = ((sequence.digest + 1 + bytes * 0x9e37'79b9'7f4a'7c15) ^ terms) * 0xbf58'476d'1ce4'e5b9;
-    sequence.digest = mixed ^ mixed >> 29;
-    call.number = ++sequence.calls;
+    // The record's bytes, put together in registers: a wide load would wait for the narrow stores before it.
+    static_assert(std::endian::native == std::endian::little);
+    const std::array words{sequence.calls + 1, call.count, mixed >> 32 | static_cast<std::uint64_t>(call.other) << 32,
+                           call.traits()};
+    sequence = {words[0], mixed ^ mixed >> 29};
+    call.number = words[0];
     call.signature = static_cast<std::uint32_t>(mixed >> 32);
 
     // Releases, so that a reader who sees any of these words also sees a count that condemns the old entry.
     const std::uint64_t index = added_.load(std::memory_order_relaxed);
-    const std::array words = call.words();
 #pragma GCC unroll 4
     for (std::size_t i = 0; i < words.size(); ++i) {
       ring_[index % capacity][i].store(words[i], std::memory_order_release);

@@ -86,16 +86,9 @@ class __attribute__((visibility("hidden"))) Communicator::Impl : public comm::Ra
   [[gnu::always_inline]] static void submit(comm::Rank* rank, plan::Request request, const void* input, void* output,
                                             std::size_t count, DataType type, std::optional<ReduceOp> op,
                                             const CallOptions& options) {
-    const comm::Arguments arguments{request,
-                                    input,
-                                    output,
-                                    count,
-                                    type,
-                                    op,
-                                    options.stream,
-                                    options.factor,
-                                    options.factor_on_gpu,
-                                    options.compression};
+    comm::Arguments arguments{
+        request, input, output, count, type, op, options.stream, options.factor, options.factor_on_gpu};
+    if (options.compression) arguments.compression = options.compression;
     if (options.request == nullptr && !comm::Group::is_open()) [[likely]] {
       alive(rank).run(arguments);
     } else {

@@ -94,7 +94,7 @@ void Rank::place(Checked<plan::Call>& checked) const {
 
 template <typename Call>
 [[gnu::always_inline]] inline void Rank::sign(Checked<Call>& checked) {
-  checked.record.captured = checked.record.on_gpu && gpu_->is_capturing(checked.call.stream);
+  if (checked.record.on_gpu) checked.record.captured = gpu_->is_capturing(checked.call.stream);
   if constexpr (std::is_same_v<Call, plan::Call>) {
     log_.add_collective(checked.record, checked.call.block_bytes);
   } else {
