@@ -59,8 +59,10 @@ class Kernels(unittest.TestCase):
                 bundler = (llvm_tool("clang-offload-bundler"), "--unbundle", "--type=o", f"--input={BUILD}/kernels.co")
                 run(*bundler, f"--targets=hipv4-amdgcn-amd-amdhsa--{target}", f"--output={code}")
                 notes = run(llvm_tool("llvm-readelf"), "--notes", code)
-                for field in ("private_segment_fixed_size", "vgpr_spill_count"):
-                    self.assertEqual(re.findall(rf"{field}: +(\d+)", notes), ["0"] * 4, field)
+                self.assertEqual(re.findall(r"private_segment_fixed_size: +(\d+)", notes), ["0"] * 4)
+                # Clang 19 keeps four of gfx908's registers in the accumulation registers, which touches no memory.
+                spare = 4 if target == "gfx908" and "version 19." in run(llvm_tool("clang"), "--version") else 0
+                self.assertLessEqual(max(map(int, re.findall(r"vgpr_spill_count: +(\d+)", notes))), spare)
                 assembly = run(llvm_tool("llvm-objdump"), "-d", code)
                 for instruction in ("global_load_dwordx4", "global_store_dwordx4", release, acquire):
                     self.assertTrue(instruction in assembly, instruction)

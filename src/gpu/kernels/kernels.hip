@@ -9,23 +9,23 @@
 using namespace weft::gpu;
 
 // With two waves on a SIMD a block has a compute unit to itself, and registers for all its loads in flight.
-#define WEFT_KERNEL(waves)                                                                     \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(block_threads, block_threads), \
-                            amdgpu_waves_per_eu(waves))) void
+#define WEFT_KERNEL \
+  extern "C"        \
+      __attribute__((global, amdgpu_flat_work_group_size(block_threads, block_threads), amdgpu_waves_per_eu(2))) void
 
-WEFT_KERNEL(2) weft_run_group(const GroupLaunch launch) {
+WEFT_KERNEL weft_run_group(const GroupLaunch launch) {
   __attribute__((shared)) GroupState state;
   run_group(device::Block{}, launch, state);
 }
 
-WEFT_KERNEL(4) weft_run_packets(const SoloLaunch launch) {
+WEFT_KERNEL weft_run_packets(const SoloLaunch launch) {
   __attribute__((shared)) SoloState state;
   run_solo<Packets>(device::Block{}, launch, state);
 }
 
-WEFT_KERNEL(2) weft_run_compressed(const SoloLaunch launch) {
+WEFT_KERNEL weft_run_compressed(const SoloLaunch launch) {
   __attribute__((shared)) SoloState state;
   run_solo<Compressed>(device::Block{}, launch, state);
 }
 
-WEFT_KERNEL(4) weft_do_nothing() {}
+WEFT_KERNEL weft_do_nothing() {}
