@@ -62,7 +62,9 @@ class Kernels(unittest.TestCase):
                 self.assertEqual(re.findall(r"private_segment_fixed_size: +(\d+)", notes), ["0"] * 4)
                 # Clang 19 keeps four of gfx908's registers in the accumulation registers, which touches no memory.
                 spare = 4 if target == "gfx908" and "version 19." in run(llvm_tool("clang"), "--version") else 0
-                self.assertLessEqual(max(map(int, re.findall(r"vgpr_spill_count: +(\d+)", notes))), spare)
+                group, packets, compressed, empty = map(int, re.findall(r"vgpr_spill_count: +(\d+)", notes))
+                self.assertEqual((group, packets, empty), (0, 0, 0))
+                self.assertLessEqual(compressed, spare)
                 assembly = run(llvm_tool("llvm-objdump"), "-d", code)
                 for instruction in ("global_load_dwordx4", "global_store_dwordx4", release, acquire):
                     self.assertTrue(instruction in assembly, instruction)

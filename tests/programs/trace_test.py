@@ -18,6 +18,8 @@ class Traces(unittest.TestCase):
             self.enterContext(start(BUILD / "tests/one_rank", rank, 3, 31, late, **settings))
             for rank, late in enumerate(late_ms)
         ]
+        for rank in ranks:
+            self.addCleanup(rank.kill)
         self.assertEqual([rank.wait(60) for rank in ranks], [0, 0, 0])
         return sorted(self.folder.iterdir())
 
