@@ -1,4 +1,4 @@
-"""Measures Weft beside other CPU libraries.  On two cores, `--scenarios shm alloc` takes five minutes."""
+"""Measures Weft beside other CPU libraries. On two cores, `--scenarios shm alloc` takes five minutes."""
 
 import argparse
 import itertools

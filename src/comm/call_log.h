@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <bit>
+#include <cstddef>
 #include <string>
 #include <vector>
 
@@ -90,6 +91,8 @@ class CallLog {
     const std::uint64_t mixed = ((sequence.digest + 1 + bytes * 0x9e37'79b9'7f4a'7c15) ^ terms) * 0xbf58'476d'1ce4'e5b9;
     // The record's bytes, put together in registers: a wide load would wait for the narrow stores before it.
     static_assert(std::endian::native == std::endian::little);
+    static_assert(offsetof(CallRecord, other) == 20 && offsetof(CallRecord, kind) == 24 &&
+                  offsetof(CallRecord, captured) == 29);
     const std::array words{sequence.calls + 1, call.count, mixed >> 32 | static_cast<std::uint64_t>(call.other) << 32,
                            call.traits()};
     sequence = {words[0], mixed ^ mixed >> 29};

@@ -50,18 +50,18 @@ template <typename... Args>
 }
 
 /// Returns whether the call is in place.
-bool check_buffers(const Arguments& arguments, plan::Layout layout, std::uint64_t block_bytes, int rank) {
-  if (layout.input_blocks > 0 && arguments.input == nullptr) refuse(arguments, rank, "the input buffer is null.");
-  if (layout.output_blocks > 0 && arguments.output == nullptr) refuse(arguments, rank, "the output buffer is null.");
+bool check_buffers(const Arguments& arguments, const plan::Call& call, plan::Layout layout, int rank) {
+  if (layout.input_blocks > 0 && call.input == nullptr) refuse(arguments, rank, "the input buffer is null.");
+  if (layout.output_blocks > 0 && call.output == nullptr) refuse(arguments, rank, "the output buffer is null.");
 
-  const auto input = reinterpret_cast<std::uintptr_t>(arguments.input);
-  const auto output = reinterpret_cast<std::uintptr_t>(arguments.output);
-  if (input >= output + layout.output_blocks * block_bytes || output >= input + layout.input_blocks * block_bytes ||
-      layout.input_blocks == 0 || layout.output_blocks == 0) {
+  const auto input = reinterpret_cast<std::uintptr_t>(call.input);
+  const auto output = reinterpret_cast<std::uintptr_t>(call.output);
+  if (input >= output + layout.output_blocks * call.block_bytes ||
+      output >= input + layout.input_blocks * call.block_bytes) {
     return false;
   }
   // In place, the smaller buffer is this rank's block of the larger.
-  const std::uint64_t own_block = rank * block_bytes;
+  const std::uint64_t own_block = rank * call.block_bytes;
   if (input + (layout.input_blocks > layout.output_blocks ? own_block : 0) !=
       output + (layout.output_blocks > layout.input_blocks ? own_block : 0)) {
     refuse(arguments, rank, "the input and output overlap without being in place.");
@@ -97,7 +97,7 @@ Checked<plan::Call> check_call(const Arguments& arguments, int rank, int ranks, 
   call.block_bytes = block_bytes;
   call.type = arguments.type;
   call.op = op;
-  call.in_place = block_bytes > 0 && check_buffers(arguments, layout, block_bytes, rank);
+  call.in_place = block_bytes > 0 && check_buffers(arguments, call, layout, rank);
   call.stream = arguments.stream;
   checked.record = {.count = arguments.count,
                     .other = root,

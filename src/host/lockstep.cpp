@@ -48,7 +48,7 @@ Lockstep::Lockstep(transport::Links& links, plan::Rank rank, std::span<std::uint
   if (bytes <= ShmChannel::inline_bytes) {
     peer.channel->post_inline(input, bytes, call.signature);
   } else {
-    copy_piece(message, input, bytes, false);
+    copy(message, input, bytes, false);
     peer.channel->post(bytes, call.signature);
   }
   bytes_sent_[peer.rank] += bytes;

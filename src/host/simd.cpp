@@ -158,22 +158,14 @@ void add(const Job& job, std::uint32_t ranks) {
     return reduce<Format, ReduceOp::sum>(job, ranks);
   }
   using Lanes = VectorFormat<Format>;
-  const std::byte* first = job.sources[0].data;
-  const std::byte* second = job.sources[1].data;
+  const Combiner<Format, ReduceOp::sum, 2> sum{job.sources[0], job.sources[1]};
   std::byte* to = job.destinations[0];
   const std::size_t end = job.bytes;
   std::size_t at = 0;
-  for (; at + Lanes::bytes() <= end; at += Lanes::bytes()) {
-    auto packed = Lanes::empty();
-#pragma GCC unroll 4
-    for (int part = 0; part < Lanes::parts; ++part) {
-      packed = Lanes::pack(packed, hn::Add(Lanes::unpack(first + at, part), Lanes::unpack(second + at, part)), part);
-    }
-    Lanes::store(packed, to + at, false);
-  }
+  for (; at + Lanes::bytes() <= end; at += Lanes::bytes()) Lanes::store(sum(at), to + at, false);
   for (typename Format::Bits a{}, b{}; at < end; at += sizeof a) {
-    std::memcpy(&a, first + at, sizeof a);
-    std::memcpy(&b, second + at, sizeof b);
+    std::memcpy(&a, sum.first.data + at, sizeof a);
+    std::memcpy(&b, sum.second.data + at, sizeof b);
     a = Format::encode(numeric::combine(ReduceOp::sum, Format::decode(a), Format::decode(b)));
     std::memcpy(to + at, &a, sizeof a);
   }

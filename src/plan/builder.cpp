@@ -157,7 +157,6 @@ Schedule ScheduleBuilder::finish() && {
   std::ranges::stable_sort(schedule.steps, {}, [&](const Step& step) {
     return std::pair{step.stage, schedule.destinations(step).front().peer == Operand::local};
   });
-
   return schedule;
 }
 

@@ -31,7 +31,6 @@ Links::Links(SharedHost& host, std::unique_ptr<Network> network, Health& health,
       spins_{host.is_crowded() ? 0
              : network         ? spins_beside_a_network
                                : spins_with_a_cpu_each},
-
       remote_(options_.seat_of.size()),
       network_{std::move(network)} {}
 

@@ -64,7 +64,6 @@ class Links {
   }
   [[gnu::always_inline]] const std::byte* receive(int rank, auto& channel, std::size_t bytes, std::uint32_t signature) {
     Channel::Message message = channel.try_receive(bytes);
-
     if (message.data == nullptr) message = peek(rank, channel, bytes);
     return message.signature == signature ? message.data : receive_after_offer(rank, channel, bytes, signature);
   }
@@ -118,7 +117,6 @@ class Links {
   Health& health_;
   Options options_;
   int spins_;
-
   Clock::duration waited_{};
 
   std::vector<std::unique_ptr<RemotePeer>> remote_;

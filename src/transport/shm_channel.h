@@ -124,9 +124,8 @@ struct ShmChannel::Queue {
 
 inline void ShmChannel::fetch_for_writing(const Head& head) {
 #ifdef __x86_64__
-  asm volatile("prefetchw %0"
-               :
-               : "m"(head));  // the built-in fetches for reading, unless all CPUs are known to have this
+  // The built-in fetches for reading, unless all CPUs are known to have this.
+  asm volatile("prefetchw %0" : : "m"(head));
 #else
   __builtin_prefetch(&head, 1);
 #endif
