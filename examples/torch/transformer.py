@@ -54,19 +54,7 @@ def load(distilgpt2: bool) -> tuple[nn.Module, list[nn.Module], list[int]]:
     return model, list(model.transformer.h), tokenizer(TEXT[:2000]).input_ids
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parallel", choices=["ddp", "fsdp2"], default="ddp")
-    parser.add_argument("--backend", default="weft")
-    parser.add_argument("--steps", type=int, default=20)
-    parser.add_argument("--distilgpt2", action="store_true", help="fine-tune that instead; needs transformers")
-    options = parser.parse_args()
-
-    device = torch.device("cpu")
-    if torch.cuda.is_available():
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-        torch.cuda.set_device(device)
-    dist.init_process_group(options.backend)
+def train(options: argparse.Namespace, device: torch.device) -> None:
     torch.manual_seed(0)
     model, blocks, text = load(options.distilgpt2)
     model.to(device)
@@ -97,6 +85,24 @@ def main() -> None:
             print(f"step {step} loss {mean:.6f}", flush=True)
     if dist.get_rank() == 0:
         print(f"median step {1000 * statistics.median(times):.1f} ms")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parallel", choices=["ddp", "fsdp2"], default="ddp")
+    parser.add_argument("--backend", default="weft")
+    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--distilgpt2", action="store_true", help="fine-tune that instead; needs transformers")
+    options = parser.parse_args()
+
+    device = torch.device("cpu")
+    if torch.cuda.is_available():
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    dist.init_process_group(options.backend)
+    # The model must go before the group. If DDP is left to free a Gloo group, it waits for Gloo's threads while it
+    # holds the GIL, which they need.
+    train(options, device)
     dist.destroy_process_group()
 
 

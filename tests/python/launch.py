@@ -9,6 +9,8 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 EXAMPLES = ROOT / "examples/torch"
+# Asked to stop, a launcher ends its ranks, and the test shows what they printed. The status is then 124.
+TIME_LIMIT = ("timeout", "--foreground", "--kill-after=35", "240")
 
 
 def free_port():
@@ -19,11 +21,10 @@ def free_port():
 def torchrun(ranks, *command, **environment):
     where = ("--master-addr=127.0.0.1", f"--master-port={free_port()}", f"--nproc-per-node={ranks}")
     done = subprocess.run(
-        [sys.executable, "-m", "torch.distributed.run", *where, *command],
+        [*TIME_LIMIT, sys.executable, "-m", "torch.distributed.run", *where, *command],
         env={**os.environ, "OMP_NUM_THREADS": "1", **environment},
         capture_output=True,
         text=True,
-        timeout=280,
         check=False,
     )
     if done.returncode != 0:

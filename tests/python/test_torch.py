@@ -17,7 +17,8 @@ class Backend(unittest.TestCase):
         torchrun(1, HERE / "gpu_streams.py", WEFT_HIP_LIBRARY=str(ROOT / "build/release/tests/libhipsim.so"))
 
     def assert_trains_like_gloo(self, ranks, *command):
-        weft, gloo = losses(ranks, *command, "weft"), losses(ranks, *command, "gloo")
+        weft = losses(ranks, *command, "weft")
+        gloo = losses(ranks, HERE / "reference.py", *command, "gloo")
         self.assertEqual(len(weft), 20)
         self.assertLess(weft[-1], 0.9 * weft[0])
         for ours, theirs in zip(weft, gloo, strict=True):
