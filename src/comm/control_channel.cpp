@@ -77,9 +77,15 @@ void ControlChannel::spread(const Error& failure) {
   }
 }
 
-bool ControlChannel::has_sent_all() const {
-  return std::ranges::all_of(conversations_,
-                             [](const Conversation& conversation) { return conversation.stream.is_idle(); });
+void ControlChannel::say_goodbye(const std::string& message, const os::Wakeup& wakeup, Deadline deadline) {
+  // A neighbour that came after the goodbye would take this rank's end for a death.
+  listener_.close();
+  is_leaving_ = true;
+  tell_neighbours(Topic::goodbye, message);
+  const auto has_sent_all = [](const Conversation& conversation) { return conversation.stream.is_idle(); };
+  while (!std::ranges::all_of(conversations_, has_sent_all) && Clock::now() < deadline) {
+    poll(wakeup, Clock::now() + std::chrono::milliseconds{10});
+  }
 }
 
 void ControlChannel::Conversation::deliver(const Frame& frame, const std::byte* copy) {
@@ -123,7 +129,7 @@ bool ControlChannel::carry_on(Conversation& conversation) {
   const bool is_lost =
       conversation.is_in_ring() && !conversation.is_over && (conversation.was_established || !in_the_ring_);
   if (is_lost) owner_.lose(conversation.rank, stream.fell_silent());
-  if (!is_lost && is_successor) link_to_next_after(conversation.rank);
+  if (!is_lost && is_successor && !is_leaving_) link_to_next_after(conversation.rank);
   if (conversation.role == Role::question && !conversation.is_over) owner_.miss(conversation.rank);
   return false;
 }

@@ -10,7 +10,8 @@
 
 namespace weft::comm {
 
-/// How ranks talk about their health, apart from the data. Not thread-safe, and only `poll` blocks.
+/// How ranks talk about their health, apart from the data. Not thread-safe, and only `poll` and
+/// `say_goodbye` block.
 ///
 /// Each rank stays connected to the next that has not said goodbye, and so to the one before: a rank's death shows at
 /// two others, and that of a host at two other hosts. All else is a short call to the rank concerned, so nothing
@@ -42,7 +43,8 @@ class ControlChannel {
   [[nodiscard]] bool awaits_answers() const;
   /// Tells the neighbours and the ranks at each power of two's distance, which do the same.
   void spread(const Error& failure);
-  [[nodiscard]] bool has_sent_all() const;
+  /// Leaves the ring. Returns once all that is queued has been sent, or at `deadline`.
+  void say_goodbye(const std::string& message, const os::Wakeup& wakeup, transport::Deadline deadline);
 
   /// Waits for news, for `wakeup` or until `deadline`, and deals with it. A failure that is heard of goes to the
   /// health.
@@ -91,6 +93,7 @@ class ControlChannel {
   std::list<Conversation> conversations_;
   std::deque<Errand> errands_;  ///< that wait for a socket
   bool in_the_ring_;
+  bool is_leaving_ = false;
 };
 
 }  // namespace weft::comm

@@ -95,14 +95,8 @@ void Monitor::run() {
     }
     guarded([&] { judge(); });
   }
-  guarded([&] {
-    judge();
-    channel_.tell_neighbours(Topic::goodbye, testify(log_.last(calls_kept_of_a_rank)));
-    for (const auto deadline = Clock::now() + patience; !channel_.has_sent_all() && Clock::now() < deadline;) {
-      channel_.poll(wakeup_, Clock::now() + 10ms);
-    }
-  });
-  meeting_.control.close();
+  guarded([&] { judge(); });
+  guarded([&] { channel_.say_goodbye(testify(log_.last(calls_kept_of_a_rank)), wakeup_, Clock::now() + patience); });
   if (host_ != nullptr) host_->leave();
 }
 

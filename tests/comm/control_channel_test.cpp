@@ -1,0 +1,113 @@
+// One thread takes the ranks' turns, so that each test decides who learns what first.
+
+#include "comm/control_channel.h"
+
+#include <numeric>
+#include <random>
+
+#include "support/errors.h"
+#include "support/ranks.h"
+
+namespace weft::test {
+namespace {
+
+using namespace std::chrono_literals;
+using comm::ControlChannel;
+using transport::Clock;
+
+class Member final : ControlChannel::Owner {
+ public:
+  Member(const Job& job, const UniqueId& id, int rank)
+      : meeting_{id, rank, job.ranks, job.settings_of(rank)},
+        health_{rank, std::vector<std::string>(job.ranks, "a rank")},
+        channel_{meeting_, health_, *this, 60s} {}
+
+  void look() { channel_.poll(wakeup_, {}); }
+  void say_goodbye() { channel_.say_goodbye("", wakeup_, Clock::now() + 20s); }
+  [[nodiscard]] bool is_in_the_ring() const { return channel_.is_in_the_ring(); }
+  [[nodiscard]] const std::vector<int>& lost() const { return lost_; }
+
+ private:
+  std::optional<std::string> hear(int /*rank*/, ControlChannel::Topic /*topic*/,
+                                  std::string_view /*message*/) override {
+    return std::nullopt;
+  }
+  void lose(int rank, bool /*fell_silent*/) override { lost_.push_back(rank); }
+  void miss(int /*rank*/) override {}
+
+  comm::Meeting meeting_;
+  transport::Health health_;
+  os::Wakeup wakeup_;
+  std::vector<int> lost_;
+  ControlChannel channel_;
+};
+
+class Ring {
+ public:
+  explicit Ring(int ranks) : members_(ranks) {
+    const Job job{.ranks = ranks};
+    job.run_threads([&](const UniqueId& id, int rank) { members_[rank] = std::make_unique<Member>(job, id, rank); });
+    while (!std::ranges::all_of(members_, &Member::is_in_the_ring)) settle();
+  }
+
+  void look(int rank) {
+    if (members_[rank]) members_[rank]->look();
+  }
+  void leave(int rank) {
+    members_[rank]->say_goodbye();
+    die(rank);
+  }
+  void die(int rank) { members_[rank].reset(); }
+
+  /// Gives all ranks turns enough to close the ring, and returns the ranks that any of them has lost.
+  std::vector<int> settle() {
+    for (std::size_t turn = 0; turn < 4 * members_.size() * members_.size(); ++turn) {
+      look(static_cast<int>(turn % members_.size()));
+    }
+    std::vector<int> lost;
+    for (const auto& member : members_) {
+      if (member) std::ranges::copy(member->lost(), std::back_inserter(lost));
+    }
+    return lost;
+  }
+
+ private:
+  std::vector<std::unique_ptr<Member>> members_;
+};
+
+TEST(Goodbyes, OfARankThatHearsItsSuccessorsWhileLeavingAreNoDeath) {
+  Ring ring{4};
+  ring.leave(3);
+  ring.leave(2);
+  EXPECT_THAT(ring.settle(), ElementsAre());
+}
+
+TEST(Goodbyes, OfARankThatIsBeingCalledByANewPredecessorAreNoDeath) {
+  Ring ring{4};
+  ring.leave(2);
+  ring.look(1);
+  ring.leave(3);
+  EXPECT_THAT(ring.settle(), ElementsAre());
+}
+
+TEST(Goodbyes, InAnyOrderLoseNobodyAndLeaveARingThatSeesADeath) {
+  constexpr int ranks = 7;
+  for (unsigned seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(text("seed {}", seed));
+    std::mt19937 random{seed};
+    std::array<int, ranks> order{};
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::shuffle(order, random);
+    Ring ring{ranks};
+    for (int leaver = 2; leaver < ranks; ++leaver) {
+      ring.leave(order[leaver]);
+      while (random() % 4 != 0) ring.look(static_cast<int>(random() % ranks));
+    }
+    EXPECT_THAT(ring.settle(), ElementsAre());
+    ring.die(order[1]);
+    EXPECT_THAT(ring.settle(), ElementsAre(order[1], order[1]));
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
