@@ -1,6 +1,7 @@
 // What only shows when ranks are processes.
 
 #include <malloc.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -49,6 +50,24 @@ std::vector<int> run_processes(const Job& job, const std::function<void(comm::Ra
   for (const pid_t child : children) waitpid(child, &statuses.emplace_back(), 0);
   return statuses;
 }
+
+/// A std::latch for the processes that are forked after it is made.
+class ProcessLatch {
+ public:
+  explicit ProcessLatch(int processes)
+      : missing_{new (mmap(nullptr, sizeof *missing_, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))
+                     std::atomic<int>{processes}} {}
+  ProcessLatch(const ProcessLatch&) = delete;
+  ProcessLatch& operator=(const ProcessLatch&) = delete;
+  ~ProcessLatch() { munmap(missing_, sizeof *missing_); }
+
+  void arrive_and_wait() {
+    for (--*missing_; *missing_ > 0;) std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  }
+
+ private:
+  std::atomic<int>* missing_;
+};
 
 std::size_t resident_bytes() {
   std::size_t pages = 0;
@@ -99,8 +118,10 @@ TEST(Processes, StageInHostMemoryAndSayWhyOnceIfOneCannotExport) {
 }
 
 TEST(Processes, NoticeADeathWhileIdleThoughTheDeadRanksChildLives) {
-  const auto body = [](comm::Rank& rank) {
+  ProcessLatch all_are_warm{6};  // or the death could fail a slow rank's first call
+  const auto body = [&](comm::Rank& rank) {
     Exercise{}.run_and_check(rank);
+    all_are_warm.arrive_and_wait();
     if (rank.rank() == 2 && fork() == 0) {
       sleep(4);
       _exit(0);
@@ -143,8 +164,10 @@ TEST(Processes, CopyOnceOrFallBackTogetherWhenOneIsInPlace) {
 
 TEST(Processes, NameARankThatWasKilled) {
   for (const Memory memory : {Memory::host, Memory::device}) {
-    const auto body = [](comm::Rank& rank) {
+    ProcessLatch all_are_warm{3};
+    const auto body = [&](comm::Rank& rank) {
       Exercise{}.run_and_check(rank);
+      all_are_warm.arrive_and_wait();
       if (rank.rank() == 2) raise(SIGKILL);
       EXPECT_THAT(error_of(ErrorCode::remote, [&] { Exercise{}.run_and_check(rank); }),
                   ::testing::ContainsRegex("rank 2 .* has exited"));
