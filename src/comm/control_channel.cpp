@@ -61,9 +61,8 @@ void ControlChannel::ask(int rank, Topic topic, std::string message, Deadline de
 }
 
 bool ControlChannel::awaits_answers() const {
-  return std::ranges::count(errands_, Role::question, &Errand::role) +
-             std::ranges::count(conversations_, Role::question, &Conversation::role) >
-         0;
+  return std::ranges::count(errands_, Role::question, &Errand::role) > 0 ||
+         std::ranges::any_of(conversations_, &Conversation::is_awaited);
 }
 
 void ControlChannel::spread(const Error& failure) {
@@ -78,9 +77,7 @@ void ControlChannel::spread(const Error& failure) {
 }
 
 void ControlChannel::say_goodbye(const std::string& message, const os::Wakeup& wakeup, Deadline deadline) {
-  // A neighbour that came after the goodbye would take this rank's end for a death.
-  listener_.close();
-  is_leaving_ = true;
+  goodbye_ = message;
   tell_neighbours(Topic::goodbye, message);
   const auto has_sent_all = [](const Conversation& conversation) { return conversation.stream.is_idle(); };
   while (!std::ranges::all_of(conversations_, has_sent_all) && Clock::now() < deadline) {
@@ -106,6 +103,7 @@ void ControlChannel::admit() {
     transport::TcpStream& stream = conversations_.emplace_back(*this, rank, role, Deadline::max()).stream;
     stream.adopt(std::move(arrival->socket));
     stream.end_if_silent_for(silence_limit_);
+    if (goodbye_ && role == Role::predecessor) stream.send_copy(frame_for(Topic::goodbye), *goodbye_);
   }
 }
 
@@ -129,9 +127,17 @@ bool ControlChannel::carry_on(Conversation& conversation) {
   const bool is_lost =
       conversation.is_in_ring() && !conversation.is_over && (conversation.was_established || !in_the_ring_);
   if (is_lost) owner_.lose(conversation.rank, stream.fell_silent());
-  if (!is_lost && is_successor && !is_leaving_) link_to_next_after(conversation.rank);
-  if (conversation.role == Role::question && !conversation.is_over) owner_.miss(conversation.rank);
+  if (!is_lost && is_successor && !goodbye_) link_to_next_after(conversation.rank);
+  if (conversation.role == Role::question && !conversation.is_over) miss(conversation.rank);
   return false;
+}
+
+void ControlChannel::miss(int rank) {
+  // A neighbour's goodbye, which says as much as its answer would have, may still be on its way.
+  for (Conversation& conversation : conversations_) {
+    if (conversation.rank == rank && conversation.is_in_ring()) conversation.is_awaited = true;
+  }
+  owner_.miss(rank);
 }
 
 void ControlChannel::poll(const os::Wakeup& wakeup, Deadline deadline) {

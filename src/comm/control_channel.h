@@ -75,6 +75,7 @@ class ControlChannel {
     Role role;
     transport::Deadline deadline;
     transport::TcpStream stream;
+    bool is_awaited = role == Role::question;
     bool was_established = false;
     bool is_over = false;  ///< it has had its answer, or its goodbye
   };
@@ -84,6 +85,7 @@ class ControlChannel {
   void admit();
   /// Returns whether the conversation goes on.
   bool carry_on(Conversation& conversation);
+  void miss(int rank);
 
   const Meeting& meeting_;
   transport::Listener& listener_;
@@ -93,7 +95,8 @@ class ControlChannel {
   std::list<Conversation> conversations_;
   std::deque<Errand> errands_;  ///< that wait for a socket
   bool in_the_ring_;
-  bool is_leaving_ = false;
+  /// Once it is said, no neighbour may be left without it: that one would take this rank's end for a death.
+  std::optional<std::string> goodbye_;
 };
 
 }  // namespace weft::comm

@@ -97,6 +97,7 @@ void Monitor::run() {
   }
   guarded([&] { judge(); });
   guarded([&] { channel_.say_goodbye(testify(log_.last(calls_kept_of_a_rank)), wakeup_, Clock::now() + patience); });
+  meeting_.control.close();
   if (host_ != nullptr) host_->leave();
 }
 

@@ -24,6 +24,9 @@ class Member final : ControlChannel::Owner {
 
   void look() { channel_.poll(wakeup_, {}); }
   void say_goodbye() { channel_.say_goodbye("", wakeup_, Clock::now() + 20s); }
+  void stop_listening() { meeting_.control.close(); }
+  void ask(int rank) { channel_.ask(rank, ControlChannel::Topic::question, "", Clock::now() + 20s); }
+  [[nodiscard]] bool awaits_answers() const { return channel_.awaits_answers(); }
   [[nodiscard]] bool is_in_the_ring() const { return channel_.is_in_the_ring(); }
   [[nodiscard]] const std::vector<int>& lost() const { return lost_; }
 
@@ -50,6 +53,7 @@ class Ring {
     while (!std::ranges::all_of(members_, &Member::is_in_the_ring)) settle();
   }
 
+  Member& operator[](int rank) { return *members_[rank]; }
   void look(int rank) {
     if (members_[rank]) members_[rank]->look();
   }
@@ -88,6 +92,19 @@ TEST(Goodbyes, OfARankThatIsBeingCalledByANewPredecessorAreNoDeath) {
   ring.look(1);
   ring.leave(3);
   EXPECT_THAT(ring.settle(), ElementsAre());
+}
+
+TEST(Goodbyes, AreAwaitedInPlaceOfTheAnswerOfANeighbourThatIsLeaving) {
+  Ring ring{4};
+  ring[1].stop_listening();
+  ring[0].ask(1);
+  ring[3].ask(1);
+  ring.settle();
+  EXPECT_TRUE(ring[0].awaits_answers());
+  EXPECT_FALSE(ring[3].awaits_answers()) << "it is no neighbour, and will hear no goodbye";
+  ring.leave(1);
+  ring.settle();
+  EXPECT_FALSE(ring[0].awaits_answers());
 }
 
 TEST(Goodbyes, InAnyOrderLoseNobodyAndLeaveARingThatSeesADeath) {
