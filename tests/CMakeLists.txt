@@ -16,6 +16,10 @@ function(weft_test_options target)
   add_dependencies(${target} hipsim)
 endfunction()
 
+# What the sanitizers' presets run, and so all that they build.
+add_custom_target(cpp_tests)
+add_custom_target(thread_tests)
+
 # weft_test(NAME [LABEL label] SOURCES ... LINKS ...): one GoogleTest program. The label "threads" marks those that
 # ThreadSanitizer can judge.
 function(weft_test name)
@@ -25,6 +29,10 @@ function(weft_test name)
   target_link_libraries(${name}_tests PRIVATE ${arg_LINKS} GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name}_tests --gtest_brief=1)
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABEL}" ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
+  add_dependencies(cpp_tests ${name}_tests)
+  if(arg_LABEL STREQUAL "threads")
+    add_dependencies(thread_tests ${name}_tests)
+  endif()
 endfunction()
 
 weft_test(topology LINKS weft_topology pugixml::pugixml
@@ -47,6 +55,7 @@ if(WEFT_GPU_TARGETS)
   add_executable(fault_trials rccl/fault_trials.cpp)
   weft_test_options(fault_trials)
   target_link_libraries(fault_trials PRIVATE rccl weft_hip)
+  add_dependencies(cpp_tests fault_trials)
   add_test(NAME faults COMMAND fault_trials 120)
   set_tests_properties(faults PROPERTIES ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
 
