@@ -144,7 +144,7 @@ TEST(GpuCalls, RunAGroupInOneLaunchInOrderAndNeitherWaitNorAllocate) {
       EXPECT_EQ(count_of("hipsimSlowCalls") == before.second, steady);
       std::vector<std::byte> wanted = bytes_of(2 * large, 9);
       for (const std::size_t start : {std::size_t{0}, large}) std::fill_n(&wanted[start], 10, std::byte{27});
-      EXPECT_TRUE(received.read() == wanted);
+      EXPECT_TRUE(are_equal(received.read(), wanted));
     }
   });
 }
@@ -161,7 +161,7 @@ TEST(GpuCalls, MeetRanksThatGroupThemOtherwise) {
       rank.rank() == 0 ? rank.add(batch, arguments) : rank.run(arguments);
     }
     rank.run(batch);
-    EXPECT_TRUE(buffer.read() == bytes_of(100'000, 16));
+    EXPECT_TRUE(are_equal(buffer.read(), bytes_of(100'000, 16)));
   });
 }
 
@@ -196,7 +196,7 @@ TEST(GpuCalls, ReplayFiftyGraphsInAnyOrderBetweenOrdinaryCalls) {
         hipsim().graph_launch(graphs[graph].get(), stream.get());
         hipsim().stream_synchronize(stream.get());
         std::fill_n(values.begin(), count_of_graph(graph), static_cast<std::byte>(3 * replay + 3));
-        ASSERT_TRUE(buffer.read() == values) << "graph " << graph;
+        ASSERT_TRUE(are_equal(buffer.read(), values)) << "graph " << graph;
         if (replay % 4 == 0) Exercise{.count = 1 + shared() % 5000}.run_and_check(rank);
       }
     });
@@ -228,7 +228,7 @@ TEST(GpuCalls, OfThreeCommunicatorsShareQueuesAndComputeUnitsWithOtherWork) {
                                     nullptr);
     }
     for (const auto& rank : ranks) rank->finish();
-    for (Buffer& buffer : buffers) EXPECT_TRUE(buffer.read() == bytes_of(count, 8));
+    for (Buffer& buffer : buffers) EXPECT_TRUE(are_equal(buffer.read(), bytes_of(count, 8)));
   });
 }
 
@@ -269,7 +269,7 @@ TEST(GpuCalls, RelayTransfersAroundADeadLinkWithoutTheRelaysRank) {
         own.write(bytes_of(count, 5 + rank.rank()));
         transfer(rank, {{true, 1 - rank.rank(), own.data(), 0, count, DataType::uint8},
                         {false, 1 - rank.rank(), other.data(), 0, count, DataType::uint8}});
-        EXPECT_TRUE(other.read() == bytes_of(count, 6 - rank.rank()));
+        EXPECT_TRUE(are_equal(other.read(), bytes_of(count, 6 - rank.rank())));
       });
 }
 

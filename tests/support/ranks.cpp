@@ -13,8 +13,10 @@ namespace {
 
 using plan::Collective;
 
+// These two run for every element and read only the calling thread's data, so ThreadSanitizer is spared them.
+
 /// Wide integers get large values that differ everywhere. Elsewhere, sums and products stay exact even in FP8.
-double input_value(const Exercise& exercise, int rank, int ranks, std::size_t index) {
+[[gnu::no_sanitize_thread]] double input_value(const Exercise& exercise, int rank, int ranks, std::size_t index) {
   const std::size_t noise = (index * 2654435761U + exercise.count) >> 7;
   if (exercise.type == DataType::int32 && exercise.op == ReduceOp::sum) {
     return static_cast<double>((noise + rank * std::size_t{7919}) % 1'000'003);
@@ -26,7 +28,7 @@ double input_value(const Exercise& exercise, int rank, int ranks, std::size_t in
   return exercise.op == ReduceOp::product ? 1 : 0;
 }
 
-double output_value(const Exercise& exercise, int rank, int ranks, std::size_t index) {
+[[gnu::no_sanitize_thread]] double output_value(const Exercise& exercise, int rank, int ranks, std::size_t index) {
   const std::size_t count = exercise.count;
   const auto block = static_cast<int>(index / count);
   const Collective collective = exercise.request.collective;
@@ -118,13 +120,17 @@ Buffer::Buffer(const comm::Rank& rank, std::size_t bytes, bool shareable) : host
 }
 
 void Buffer::write(const std::vector<std::byte>& bytes) {
-  std::ranges::copy(bytes, host_.begin());
+  if (!bytes.empty()) std::memcpy(host_.data(), bytes.data(), bytes.size());
   if (device_) hip::copy(hipsim(), device_.get(), host_.data(), host_.size(), nullptr);
 }
 
 std::vector<std::byte> Buffer::read() {
   if (device_) hip::copy(hipsim(), host_.data(), device_.get(), host_.size(), nullptr);
   return host_;
+}
+
+bool are_equal(const std::vector<std::byte>& a, const std::vector<std::byte>& b) {
+  return a.size() == b.size() && (a.empty() || std::memcmp(a.data(), b.data(), a.size()) == 0);
 }
 
 void run_every_collective(comm::Rank& rank, std::size_t count) {
@@ -186,11 +192,10 @@ void Exercise::run_and_check(comm::Rank& rank, const std::function<void(const co
   fill(type, &image[output], count * layout.output_blocks,
        [&](std::size_t index) { return output_value(*this, own, ranks, index); });
   const std::vector<std::byte> found = buffer.read();
-  const auto difference = std::ranges::mismatch(found, image).in1;
-  EXPECT_TRUE(difference == found.end()) << text(
+  EXPECT_TRUE(are_equal(found, image)) << text(
       "{} of {} elements of type {}, op {}, in place {}: rank {} differs at output byte {}",
       plan::name_of(request.collective), count, static_cast<int>(type), static_cast<int>(op), in_place, own,
-      difference - found.begin() - static_cast<std::ptrdiff_t>(output));
+      std::ranges::mismatch(found, image).in1 - found.begin() - static_cast<std::ptrdiff_t>(output));
 }
 
 }  // namespace weft::test

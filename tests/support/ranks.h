@@ -60,6 +60,9 @@ class Buffer {
   hip::Memory device_;
 };
 
+/// `==` goes byte by byte, which under a sanitizer takes longer than the call that is being checked.
+bool are_equal(const std::vector<std::byte>& a, const std::vector<std::byte>& b);
+
 /// One call with inputs whose result is known exactly.
 struct Exercise {
   plan::Request request;
