@@ -24,3 +24,4 @@ install(PROGRAMS $<TARGET_FILE:rccl> DESTINATION weft_ccl/lib RENAME librccl.so.
 if(WEFT_NVCC)
   install(PROGRAMS ${PROJECT_BINARY_DIR}/lib/libweft_cuda.so DESTINATION weft_ccl/lib)
 endif()
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/weft DESTINATION weft_ccl/include)
