@@ -20,6 +20,8 @@ MACHINES = {
 # Each collective, and the usual way to run it.
 RIVALS = {"allreduce": ("AllReduce", "ring", "best rings"), "alltoall": ("AllToAll", "direct", "shortest routes")}
 HOSTS = (2, 8, 128)
+MANY_HOSTS = (32, 48, 64, 80, 96, 128, 256)
+SHORT_CALLS = [(title, mib) for title in ("AllGather", "ReduceScatter") for mib in (256, 384)]
 CLUSTER_CALLS = [("AllReduce", 1024), ("AllToAll", 1024)] + [
     (title, mib) for title in ("AllGather", "ReduceScatter") for mib in (256, 512, 1024)
 ]
@@ -41,23 +43,25 @@ def bar(x: float, y: float, share: float, colour: str) -> str:
 
 
 def cluster_cell(collective: str, mib: int, hosts: int) -> str:
-    input_bytes = (mib << 20) // (8 * hosts if collective == "allgather" else 1)
+    block_bytes = (mib << 20) // (8 * hosts) // 16 * 16
+    input_bytes = block_bytes * (1 if collective == "allgather" else 8 * hosts)
     chosen = plan(f"mi300x --nodes {hosts}", collective, str(input_bytes))
     bound = chosen["link_limit_bus_gb_per_s"] / chosen["link_limit_share_of_bound"]
     rate = chosen["network_messages"] / chosen["simulated_us"]
     return f"{chosen['simulated_bus_gb_per_s'] / bound:.0%} ({rate:.2f})"
 
 
-def print_clusters() -> None:
-    print("| Collective | MiB |", " | ".join(f"{hosts} hosts" for hosts in HOSTS), "|")
-    print("|---" * (2 + len(HOSTS)) + "|")
-    for title, mib in CLUSTER_CALLS:
-        print(f"| {title} | {mib} |", " | ".join(cluster_cell(title.lower(), mib, hosts) for hosts in HOSTS), "|")
+def print_clusters(calls: list[tuple[str, int]], counts: tuple[int, ...]) -> None:
+    print("| Collective | MiB |", " | ".join(f"{hosts} hosts" for hosts in counts), "|")
+    print("|---" * (2 + len(counts)) + "|")
+    for title, mib in calls:
+        print(f"| {title} | {mib} |", " | ".join(cluster_cell(title.lower(), mib, hosts) for hosts in counts), "|")
+    print()
 
 
 def main() -> None:
-    print_clusters()
-    print()
+    print_clusters(CLUSTER_CALLS, HOSTS)
+    print_clusters(SHORT_CALLS, MANY_HOSTS)
     print("| Machine | Collective | Bound | Weft | Rings or shortest routes | Simulated at 256 MiB |")
     print("|---|---|---|---|---|---|")
     shapes = [text(10, 22, "Share of the links' bound that the busiest link allows (computed)", 'font-weight="bold"')]

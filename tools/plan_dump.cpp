@@ -146,7 +146,7 @@ int run(int argc, char** argv) {
   command.number("--nodes", options.nodes, 1, plan::max_ranks, "This many such machines, joined by their NICs");
   command.number("--root", options.root, 0, plan::max_ranks, "For collectives that have one");
   command.text("--algo", options.algorithm,
-               "direct, one-shot, two-shot, ring, tree, packed, relay, offload, ordered, or a list");
+               "direct, one-shot, two-shot, ring, tree, packed, relay, offload, fan, ordered, or a list");
   command.flag("--deterministic", options.deterministic, "Plan as under WEFT_DETERMINISTIC");
   command.flag("--copy-engines", options.copy_engines, "Plan as under WEFT_COPY_ENGINES");
   command.choice("--compress", options.compression, {plan::compression_names.begin(), plan::compression_names.end()},

@@ -72,9 +72,8 @@ constexpr std::array table{
             "keeps that GPU through a split or a shrink.",
             as_text<&Settings::topology>},
     Setting{"WEFT_ALGO", "list", "auto", Scope::job,
-            "The algorithms to choose from: direct, one-shot, two-shot, ring, tree, packed, relay, offload, ordered. "
-            "Where none "
-            "of them can run a collective, all are considered.",
+            "The algorithms to choose from: direct, one-shot, two-shot, ring, tree, packed, relay, offload, fan, "
+            "ordered. Where none of them can run a collective, all are considered.",
             [](std::string_view value, Settings& into) { into.algorithms = plan::parse_algorithms(value); }},
     Setting{"WEFT_LINK_DOWN", "list", "", Scope::host,
             "xGMI links to plan around, by topo_dump's GPU numbers, as in 0-1,2-3.",

@@ -2,6 +2,7 @@
 
 #include <sys/socket.h>
 
+#include <barrier>
 #include <latch>
 #include <random>
 #include <thread>
@@ -28,6 +29,38 @@ TEST_P(Hosts, AreRightForEveryAlgorithmWithUnequalRanksInAnyOrder) {
       for (const std::size_t count : {1, 12'002}) run_every_collective(rank, count);
     });
   }
+}
+
+TEST_P(Hosts, FanBlocksOutOverOtherRails) {
+  constexpr std::size_t count = 3001;
+  const Job job = on_hosts("aaaabbbbccccdddd", GetParam(), "mi300x", "fan");
+  // The ranks share GPUs, where one's kernel or copy could wait behind another's kernel.
+  const Variable queues{"HIPSIM_HW_QUEUES", "0"};
+  std::barrier in_step{job.ranks};
+  const auto run = [&](Communicator& rank, const Exercise& exercise) {
+    const auto stream = GetParam() == Memory::device ? hip::create_stream(hipsim()) : nullptr;
+    exercise.run_and_check(rank, [&](CollectiveCall call) {
+      call.stream = stream.get();
+      in_step.arrive_and_wait();
+      issue(rank, call);
+      rank.finish();
+      in_step.arrive_and_wait();
+    });
+  };
+  job.run([&](Communicator& rank) {
+    for (const Collective collective : {Collective::all_gather, Collective::reduce_scatter, Collective::all_reduce}) {
+      run(rank, {.request = {collective}, .count = 1});
+      run(rank, {.request = {collective}, .count = count, .in_place = true});
+    }
+    run(rank, {.request = {Collective::reduce_scatter}, .type = DataType::float32, .op = ReduceOp::average});
+  });
+  const ByteCounts sent =
+      bytes_sent_by(job, [&](Communicator& rank) { run(rank, {.request = {Collective::all_gather}, .count = count}); });
+  // Each rail carries the blocks of two ranks: rail 0 to the next two hosts in a chain, and rail 1 to the third.
+  const auto blocks = [&](int from, int to) { return (sent[from][to] + count * 2) / (count * 4); };
+  EXPECT_EQ(blocks(0, 4), 4);
+  EXPECT_EQ(blocks(1, 5), 0);
+  EXPECT_EQ(blocks(1, 13), 2);
 }
 
 TEST_P(Hosts, StreamMessagesLargerThanTheFifos) {

@@ -287,6 +287,12 @@ TEST(Planner, FitsTheMessagesOfShortPipelinesAndOfParts) {
   }
 }
 
+TEST(Planner, FitsTheMessagesOfFansOnHostsThatItDoesNotSample) {
+  for (const std::uint64_t block_bytes : {1 << 18, 1 << 24}) {
+    expect_every_message_to_fit(graph_of("mi300x", 11), Engine::gpu(304, 7), {{&fan_algorithm}}, block_bytes);
+  }
+}
+
 TEST(Planner, ServesManyHostsOfVeryDifferentSizes) {
   const std::array kinds{std::make_shared<const Fabric>(1), std::make_shared<const Fabric>(8)};
   std::vector<RankGraph::Host> hosts(18);

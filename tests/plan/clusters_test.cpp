@@ -44,10 +44,15 @@ TEST(Clusters, ComeNearTheBoundWithAMillionMessagesASecond) {
     Planner planner = planner_for("mi300x", hosts);
     expect_to_reach(planner, Collective::all_reduce, 1024 * mib, hosts == 2 ? 0.95 : 0.9);
     expect_to_reach(planner, Collective::all_to_all, 1024 * mib, 0.9);
+  }
+}
+
+TEST(Clusters, ComeNearTheBoundInAllGatherAndReduceScatterFrom256MiB) {
+  for (const int hosts : {2, 8, 32, 64, 128}) {
+    Planner planner = planner_for("mi300x", hosts);
     for (const Collective collective : {Collective::all_gather, Collective::reduce_scatter}) {
-      // docs/planner.md says why 128 hosts fall short at 256 MiB.
-      for (std::uint64_t bytes = (hosts == 128 ? 512 : 256) * mib; bytes <= 4096 * mib; bytes *= 2) {
-        expect_to_reach(planner, collective, bytes, 0.85);
+      for (const std::uint64_t size : {256, 320, 384, 448, 512, 768, 1024, 2048, 4096}) {
+        expect_to_reach(planner, collective, size * mib, 0.85);
       }
     }
   }
@@ -89,6 +94,56 @@ TEST(RingsOfRings, AreRightForAnyNumberOfHostsAndTeeth) {
       }
     }
   }
+}
+
+/// Hosts with the first GPUs of an MI300X, and their ranks dealt out at random.
+RankGraph shuffled_meshes(int hosts, int gpus_on_each) {
+  std::vector<int> gpus(gpus_on_each);
+  std::iota(gpus.begin(), gpus.end(), 0);
+  std::vector<RankGraph::Host> all(hosts, {std::make_shared<const Fabric>(topology::preset("mi300x").value(), gpus)});
+  std::vector<Rank> ranks(gpus.size() * hosts);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  std::ranges::shuffle(ranks, std::mt19937{5});
+  for (std::size_t at = 0; at < ranks.size(); ++at) all[at % hosts].ranks.push_back(ranks[at]);
+  return RankGraph{all};
+}
+
+TEST(Fans, AreRightForAnyNumberOfHostsAndChains) {
+  for (const auto& [hosts, gpus] : {std::pair{3, 4}, {4, 8}, {5, 4}, {11, 8}, {18, 4}}) {
+    const RankGraph graph = shuffled_meshes(hosts, gpus);
+    Forests forests;
+    for (int chains = 1; chains < hosts; chains *= 2) {
+      for (const Collective collective : {Collective::all_reduce, Collective::all_gather, Collective::reduce_scatter}) {
+        const Problem problem{graph, {collective}, forests, {.teeth = chains}};
+        ASSERT_EQ(fan_algorithm.obstacle(problem), "");
+        EXPECT_NO_THROW(verify(build_all(fan_algorithm, problem), problem.request))
+            << name_of(collective) << " on " << hosts << " hosts of " << gpus << " with " << chains << " chains";
+      }
+    }
+  }
+}
+
+TEST(Fans, SendFullMessagesFromTheFirstOnEveryRank) {
+  constexpr std::uint32_t chains = 8;
+  const RankGraph graph = shuffled_meshes(1 + 3 * chains, 8);
+  Forests forests;
+  for (const Schedule& schedule :
+       build_all(fan_algorithm, {graph, {Collective::all_gather}, forests, {.teeth = chains}})) {
+    std::vector<std::uint32_t> grains(schedule.stages);
+    for (std::size_t peer = 0; peer < schedule.peers.size(); ++peer) {
+      if (graph.host_of(schedule.peers[peer]) == graph.host_of(schedule.rank)) continue;
+      for (std::uint32_t stage = 0; stage < schedule.stages; ++stage) {
+        grains[stage] += schedule.sent_to(peer)[stage + 1] - schedule.sent_to(peer)[stage];
+      }
+    }
+    ASSERT_THAT(grains, ::testing::ElementsAre(0, chains, chains, chains, 0, 0)) << "rank " << schedule.rank;
+  }
+}
+
+TEST(Fans, AreNotOfferedWhereAStarWouldUseADeadLink) {
+  const RankGraph graph = graph_of("mi300x", 5, {{0, 1}});
+  Forests forests;
+  EXPECT_NE(fan_algorithm.obstacle({graph, {Collective::all_gather}, forests}), "");
 }
 
 TEST(Offload, IsRightAndSparesTheMeshWhereNicsHaveTime) {

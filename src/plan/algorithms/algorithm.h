@@ -11,7 +11,7 @@ namespace weft::plan {
 
 /// One of the forms that an algorithm offers for a problem. The planner tries each.
 struct Variant {
-  int teeth = 1;  ///< of the `comb` between hosts
+  int teeth = 1;  ///< the chains between hosts: the teeth of a `comb`, or those of a fan
   /// The schedule can be built in 2 to this power parts, which carry different blocks. A channel that runs one part has
   /// fewer peers than one that runs the whole, and so longer messages.
   std::uint32_t part_bits = 0;
@@ -57,6 +57,7 @@ extern const Algorithm two_shot_algorithm;
 extern const Algorithm direct_algorithm;
 extern const Algorithm offload_algorithm;
 extern const Algorithm ring_algorithm;
+extern const Algorithm fan_algorithm;
 extern const Algorithm tree_algorithm;
 extern const Algorithm packed_algorithm;
 extern const Algorithm relay_algorithm;
