@@ -74,6 +74,7 @@ if(WEFT_GPU_TARGETS)
             SOURCES comm/collectives_test.cpp comm/control_ring_test.cpp comm/direct_test.cpp comm/failure_detector_test.cpp
                     comm/failures_test.cpp comm/gpu_test.cpp comm/hosts_test.cpp comm/numerics_test.cpp comm/rdma_test.cpp
                     comm/broken_connections_test.cpp comm/settings_test.cpp comm/shrink_test.cpp comm/small_test.cpp
+                    comm/tags_test.cpp
                     comm/start_up_test.cpp comm/bias_test.cpp comm/ll_test.cpp comm/norm_test.cpp comm/proxy_test.cpp)
   # The suite comm runs these on gfx942.
   string(REPLACE " " ";" other_targets "${WEFT_BUILT_GPU_TARGETS}")

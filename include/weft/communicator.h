@@ -69,8 +69,8 @@ struct MemoryUse {
 ///
 /// Everything throws Error. After a member has thrown one with the code `invalid_argument`, nothing has happened. After
 /// a failure between ranks, every call that communicates throws that same error; in a group, `group_end` does. One
-/// thread at a time may use a communicator, but any may call `abort` and `check`, and register or deregister GPU
-/// memory.
+/// thread at a time may use a communicator, but any may call `abort`, `check` and `set_timeout`, and register or
+/// deregister GPU memory.
 class WEFT_API Communicator {
  public:
   /// Returns when all `size` ranks have joined.
@@ -145,6 +145,17 @@ class WEFT_API Communicator {
   void send(const void* input, std::size_t count, DataType type, int peer, const CallOptions& options = {});
   void receive(void* output, std::size_t count, DataType type, int peer, const CallOptions& options = {});
 
+  static constexpr int any_rank = -1;
+
+  /// As `send` and `receive`, but on the CPU only, and between different ranks. A receive takes the oldest message with
+  /// its tag from `peer`, which may be `any_rank`, and puts that message's rank in `sender` unless that is null. An
+  /// empty message counts too. Messages that a receive has to pass over are kept in memory until they are asked for.
+  /// What one rank sends to another must be all tagged, or all without tags.
+  void send_tagged(const void* input, std::size_t count, DataType type, int peer, int tag,
+                   const CallOptions& options = {});
+  void receive_tagged(void* output, std::size_t count, DataType type, int peer, int tag, int* sender = nullptr,
+                      const CallOptions& options = {});
+
   /// A send and a receive with each rank, as one group. Counts and offsets are in elements, and are read now.
   void all_to_all_v(const void* input, const std::size_t* input_counts, const std::size_t* input_offsets, void* output,
                     const std::size_t* output_counts, const std::size_t* output_offsets, DataType type,
@@ -209,6 +220,10 @@ class WEFT_API Communicator {
   /// It also throws if another rank's process has ended without closing the communicator, until `finish` finds that no
   /// call has needed that rank. It may have made all its calls and left by `_exit`.
   void check() const;
+
+  /// Replaces this rank's `timeout_s`, for calls that are under way too. 0 means none. Splits and shrinks do not
+  /// inherit it.
+  void set_timeout(double seconds);
 
   /// Ends this rank's kernels, and any call in which another thread is blocked. Returns when that call has. A kernel
   /// that is queued behind other work is awaited for only a quarter of a second; it ends when its turn comes.

@@ -131,21 +131,26 @@ Checked<plan::PeerTransfer> check_transfer(const TransferArguments& arguments, i
   if (element_bytes == 0) {
     fail(invalid, "{} on rank {}: unknown data type {}.", name, rank, static_cast<int>(arguments.type));
   }
-  if (arguments.peer < 0 || arguments.peer >= ranks) {
+  const bool takes_any = arguments.tag && !arguments.sends && arguments.peer == plan::any_rank;
+  if (arguments.tag && (arguments.peer == rank || ranks == 1)) {
+    fail(invalid, "{} on rank {}: a tagged message must pass between two different ranks.", name, rank);
+  }
+  if ((arguments.peer < 0 && !takes_any) || arguments.peer >= ranks) {
     fail(invalid, "{} on rank {}: the peer is {}, but ranks go from 0 to {}.", name, rank, arguments.peer, ranks - 1);
   }
-  if (arguments.count == 0) return {};
+  if (arguments.count == 0 && !arguments.tag) return {};
   if ((arguments.count | arguments.offset) >> 58 != 0) {
     fail(invalid, "{} on rank {}: the count or offset is larger than any memory.", name, rank);
   }
-  if (arguments.data == nullptr) fail(invalid, "{} on rank {}: the buffer is null.", name, rank);
+  if (arguments.data == nullptr && arguments.count > 0) fail(invalid, "{} on rank {}: the buffer is null.", name, rank);
   return {{arguments.sends, arguments.peer,
            static_cast<std::byte*>(const_cast<void*>(arguments.data)) + arguments.offset * element_bytes,
-           arguments.count * element_bytes, arguments.stream},
+           arguments.count * element_bytes, arguments.stream, 0, arguments.tag, arguments.sender},
           {.count = arguments.count,
            .other = arguments.peer,
            .kind = arguments.sends ? health::CallRecord::Kind::send : health::CallRecord::Kind::receive,
-           .type = static_cast<std::uint8_t>(arguments.type)}};
+           .type = static_cast<std::uint8_t>(arguments.type),
+           .tagged = arguments.tag.has_value()}};
 }
 
 std::vector<plan::OwnTransfer> pair_own_transfers(const Batch& batch, int rank, bool on_gpu) {

@@ -33,6 +33,8 @@ struct TransferArguments {
   std::size_t count;
   DataType type;
   void* stream;
+  std::optional<int> tag{};
+  int* sender = nullptr;
 };
 
 /// How a communicator computes.

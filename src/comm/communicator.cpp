@@ -334,6 +334,21 @@ void Communicator::receive(void* output, std::size_t count, DataType type, int p
   });
 }
 
+void Communicator::send_tagged(const void* input, std::size_t count, DataType type, int peer, int tag,
+                               const CallOptions& options) {
+  Impl::submit(impl_.get(), options, [&](const comm::Dispatcher& own, comm::Batch& batch) {
+    own.add(batch, comm::TransferArguments{true, peer, input, 0, count, type, nullptr, tag});
+  });
+}
+
+void Communicator::receive_tagged(void* output, std::size_t count, DataType type, int peer, int tag, int* sender,
+                                  const CallOptions& options) {
+  static_assert(any_rank == plan::any_rank);
+  Impl::submit(impl_.get(), options, [&](const comm::Dispatcher& own, comm::Batch& batch) {
+    own.add(batch, comm::TransferArguments{false, peer, output, 0, count, type, nullptr, tag, sender});
+  });
+}
+
 void Communicator::all_to_all_v(const void* input, const std::size_t* input_counts, const std::size_t* input_offsets,
                                 void* output, const std::size_t* output_counts, const std::size_t* output_offsets,
                                 DataType type, const CallOptions& options) {
@@ -377,6 +392,11 @@ void Communicator::check() const {
   if (const auto& gpu = alive(impl_.get()).parts().gpu) gpu->check_graphs();
   impl_->check();
   if (const auto death = impl_->parts().health.death()) throw Error{*death};
+}
+
+void Communicator::set_timeout(double seconds) {
+  if (!(seconds >= 0)) fail(ErrorCode::invalid_argument, "a timeout cannot be {} seconds.", seconds);
+  alive(impl_.get()).parts().monitor.set_timeout(std::chrono::duration<double>{seconds});
 }
 
 void Communicator::abort() {

@@ -178,8 +178,12 @@ void Dispatcher::add(Batch& batch, const Arguments& arguments) const {
 
 void Dispatcher::add(Batch& batch, const TransferArguments& arguments) const {
   Checked<plan::PeerTransfer> checked = check_transfer(arguments, rank_, size_);
-  if (checked.call.bytes == 0) return;
-  checked.record.on_gpu = move_to_gpu(checked.call.data);
+  if (checked.call.bytes == 0 && !arguments.tag) return;
+  checked.record.on_gpu = checked.call.bytes > 0 && move_to_gpu(checked.call.data);
+  if (checked.record.on_gpu && arguments.tag) {
+    fail(ErrorCode::invalid_argument, "rank {} gave a tag for a buffer that the GPU can reach. Only the CPU has tags.",
+         rank_);
+  }
   batch.transfers.push_back(checked);
 }
 

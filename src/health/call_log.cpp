@@ -34,7 +34,10 @@ std::string CallRecord::describe() const {
   if (kind >= Kind::barrier && !is_transfer()) return text("{} #{}", name(), number);
   std::string details = text("{} {} on the {}", count, type_name(), on_gpu ? "GPU" : "CPU");
   if (reduces()) details = text("{} of {}", op_name(), details);
-  if (is_transfer()) details += text(", {} rank {}", kind == Kind::send ? "to" : "from", other);
+  if (tagged) details += ", tagged";
+  if (is_transfer()) {
+    details += other < 0 ? ", from any rank" : text(", {} rank {}", kind == Kind::send ? "to" : "from", other);
+  }
   if (!is_transfer() && plan::has_root(static_cast<plan::Collective>(kind))) details += text(", root {}", other);
   if (hidden() != 0) details += text(", with an RMSNorm over {}", hidden());
   if (compression != 0) details += text(", as {}", pick(plan::compression_names, compression));

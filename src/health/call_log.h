@@ -32,7 +32,7 @@ struct CallRecord {
   /// Whether the rank has captured a call by now. Replays are not counted, and another rank may make the same calls
   /// without a graph, so equal numbers then need not mean the same call.
   bool follows_capture = false;
-  std::uint8_t reserved = 0;
+  bool tagged = false;  ///< such transfers meet in any order, so their numbers say nothing about a peer's
 
   [[nodiscard]] bool is_transfer() const { return kind >= Kind::send; }
   [[nodiscard]] bool reduces() const {
@@ -46,10 +46,10 @@ struct CallRecord {
   [[nodiscard]] bool type_matters() const { return reduces() || compression != 0; }
   [[nodiscard]] std::uint64_t bytes() const { return count * size_of(static_cast<DataType>(type)); }
 
-  /// The bytes from `kind` to `captured`, as one word.
+  /// The bytes from `kind` on, without `follows_capture`, as one word.
   [[nodiscard]] std::uint64_t traits() const {
     const auto at = [](auto field, int byte) { return static_cast<std::uint64_t>(field) << 8 * byte; };
-    return at(kind, 0) | at(type, 1) | at(op, 2) | at(compression, 3) | at(on_gpu, 4) | at(captured, 5);
+    return at(kind, 0) | at(type, 1) | at(op, 2) | at(compression, 3) | at(on_gpu, 4) | at(captured, 5) | at(tagged, 7);
   }
 
   [[nodiscard]] std::string_view name() const;
@@ -77,6 +77,7 @@ class CallLog {
     return add(call, bytes, collectives_[call.captured], how | static_cast<std::uint64_t>(call.other) << 40);
   }
   std::uint32_t add_transfer(CallRecord& call, std::uint64_t bytes) {
+    if (call.tagged) return add(call, bytes, tagged_, 0);
     const int queue = 4 * call.other + (call.kind == CallRecord::Kind::send ? 2 : 0) + call.captured;
     return add(call, bytes, transfers_[queue], call.on_gpu);
   }
@@ -127,6 +128,7 @@ class CallLog {
   bool has_captured_ = false;
   std::array<Sequence, 2> collectives_;
   std::vector<Sequence> transfers_;
+  Sequence tagged_;
   std::array<std::array<std::atomic<std::uint64_t>, 4>, capacity> ring_{};
 };
 

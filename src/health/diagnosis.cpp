@@ -112,7 +112,7 @@ std::optional<std::string> find_disagreement(const RankStatuses& statuses, const
   std::vector<Sighting> sightings;
   for (const auto& [rank, status] : statuses) {
     for (const CallRecord& call : status.calls) {
-      if (call.follows_capture && !after_captures) continue;
+      if (call.tagged || (call.follows_capture && !after_captures)) continue;
       const bool sends = call.kind == CallRecord::Kind::send;
       const auto [sender, receiver] = !call.is_transfer() ? std::pair{-1, -1}
                                       : sends             ? std::pair{rank, call.other}

@@ -40,7 +40,7 @@ FailureDetector::FailureDetector(transport::Health& health, const CallLog& log, 
     : health_{health},
       log_{log},
       messenger_{messenger},
-      timeout_{timeout},
+      timeout_{timeout.value_or(Seconds{0})},
       now_{std::move(now)},
       next_watchdog_{now_() + watchdog_period},
       last_activity_{now_()} {}
@@ -203,20 +203,21 @@ void FailureDetector::watch_stall() {
       messenger_.ask(stall->peer, Topic::question, encode_status(calls), now + 10 * patience);
     }
   }
-  if (timeout_ && stall->waited >= *timeout_ && (!inquiry_ || inquiry_->reason == Inquiry::Reason::long_wait)) {
-    query_all_ranks(Inquiry::Reason::timeout, *stall);
+  const Seconds timeout = timeout_.load(std::memory_order_relaxed);
+  if (timeout > 0s && stall->waited >= timeout && (!inquiry_ || inquiry_->reason == Inquiry::Reason::long_wait)) {
+    query_all_ranks(Inquiry::Reason::timeout, *stall, timeout);
   }
   // Higher ranks hold back, so that one status query serves all.
   const bool has_warned = now - last_warning_ < 20 * watchdog_period;
   if (stall->waited >=
       warn_after + (has_warned ? -2s : watchdog_period * std::bit_width(static_cast<unsigned>(health_.rank())))) {
     last_warning_ = now;
-    if (!has_warned && !inquiry_) query_all_ranks(Inquiry::Reason::long_wait, *stall);
+    if (!has_warned && !inquiry_) query_all_ranks(Inquiry::Reason::long_wait, *stall, warn_after);
   }
 }
 
-void FailureDetector::query_all_ranks(Inquiry::Reason reason, transport::Health::Stall stall) {
-  inquiry_ = {reason, now_() + patience + health_.size() * 1ms, stall};
+void FailureDetector::query_all_ranks(Inquiry::Reason reason, transport::Health::Stall stall, Seconds limit) {
+  inquiry_ = {reason, now_() + patience + health_.size() * 1ms, stall, limit};
   const std::string own = encode_status(summary());
   for (int rank = 0; rank < health_.size(); ++rank) {
     if (rank == health_.rank()) continue;
@@ -255,11 +256,10 @@ void FailureDetector::conclude(const Inquiry& inquiry) {
   const bool times_out = inquiry.reason == Inquiry::Reason::timeout;
   const std::vector<CallRecord>& own = statuses_[rank].calls;
   const std::string message =
-      text("{} has waited {:g} s{} for {}. Its own last call is {}.", health_.name_of(rank),
-           (times_out ? *timeout_ : warn_after).count(),
+      text("{} has waited {:g} s{} for {}. Its own last call is {}.", health_.name_of(rank), inquiry.limit.count(),
            times_out ? ", the limit that WEFT_TIMEOUT or the communicator's options set," : "",
            name_stragglers(statuses_, health_, rank), own.empty() ? "unknown" : own.back().describe());
-  if (times_out) return health_.report({ErrorCode::remote, message});
+  if (times_out) return health_.report({ErrorCode::remote, message + " This timeout ends the communicator."});
   log(LogLevel::warning, message);
   if (statuses_.size() > most_queried_ranks) statuses_.clear();
 }

@@ -21,6 +21,9 @@ class FailureDetector {
   FailureDetector(transport::Health& health, const CallLog& log, Messenger& messenger, std::optional<Seconds> timeout,
                   std::function<Clock::time_point()> now);
 
+  /// Any thread may call this. 0 means none.
+  void set_timeout(Seconds timeout) { timeout_.store(timeout, std::memory_order_relaxed); }
+
   // These are as in ControlRing::Owner.
   std::optional<std::string> hear(int rank, Topic topic, std::string_view message);
   void lose(int rank, Loss loss);
@@ -43,6 +46,7 @@ class FailureDetector {
     Reason reason;
     transport::Deadline deadline;
     transport::Health::Stall stall{};
+    Seconds limit{};  ///< that the wait has reached
   };
   struct Death {
     Error error;
@@ -68,7 +72,7 @@ class FailureDetector {
   [[nodiscard]] Error explain(const Departure& departure) const;
   void judge_losses();
   void inquire_about_mismatch();
-  void query_all_ranks(Inquiry::Reason reason, transport::Health::Stall stall);
+  void query_all_ranks(Inquiry::Reason reason, transport::Health::Stall stall, Seconds limit);
   void conclude(const Inquiry& inquiry);
   [[nodiscard]] std::string encode_status(const std::vector<CallRecord>& calls) const;
   [[nodiscard]] std::vector<CallRecord> summary() const;
@@ -79,7 +83,7 @@ class FailureDetector {
   transport::Health& health_;
   const CallLog& log_;
   Messenger& messenger_;
-  std::optional<Seconds> timeout_;
+  std::atomic<Seconds> timeout_;
   std::function<Clock::time_point()> now_;
   Clock::time_point next_watchdog_;
   Clock::time_point last_activity_;

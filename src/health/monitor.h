@@ -27,6 +27,7 @@ class Monitor final : ControlRing::Owner {
   void attend(transport::SharedHost& host);
   /// Adds work to do ten times a second, or less often while the rank is idle.
   void add_to_watchdog(std::function<void()> watchdog);
+  void set_timeout(FailureDetector::Seconds timeout) { detector_.set_timeout(timeout); }
   /// Passes a failure on, says goodbye, and ends the thread.
   void stop();
 

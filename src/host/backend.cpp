@@ -23,7 +23,7 @@ HostBackend::HostBackend(std::unique_ptr<plan::Planner> own_planner, std::unique
       lockstep_{*links_, rank(), bytes_sent_},
       single_copy_{*links_, single_copy, rank(), bytes_sent_},
       zero_copy_{*links_, ranks_},
-      transfers_{*links_, bytes_sent_},
+      transfers_{*links_, health, bytes_sent_},
       worker_{[this](backend::Submission& submission) { run_collectives(submission); }, transfers_, *links_, recorder} {
   for (std::size_t type = 0; type < reducers_.size(); ++type) {
     for (std::size_t op = 0; op < reducers_[type].size(); ++op) {

@@ -2,12 +2,11 @@
 
 #include <atomic>
 #include <deque>
-#include <functional>
 #include <map>
 #include <span>
 #include <vector>
 
-#include "plan/call.h"
+#include "host/tag_matcher.h"
 #include "transport/links.h"
 
 namespace weft::host {
@@ -17,13 +16,11 @@ namespace weft::host {
 class Transfers {
  public:
   /// `bytes_sent` is indexed by rank.
-  Transfers(transport::Links& links, std::span<std::uint64_t> bytes_sent) : links_{links}, bytes_sent_{bytes_sent} {}
+  Transfers(transport::Links& links, transport::Health& health, std::span<std::uint64_t> bytes_sent)
+      : links_{links}, health_{health}, bytes_sent_{bytes_sent}, tags_{health} {}
 
-  /// Transfers that were added together.
-  struct Batch {
-    std::size_t unfinished = 0;    ///< those that have not yet been received, or have not left their buffers
-    std::function<void()> on_end;  ///< if set, `advance` calls it when the last one has finished
-  };
+  /// Only `advance` ends one.
+  using Batch = TransferBatch;
 
   /// More may be added while others are running. The batch must live until they have finished or been dropped.
   void add(std::span<const plan::PeerTransfer> transfers, Batch& batch);
@@ -37,6 +34,8 @@ class Transfers {
   struct Pending {
     plan::PeerTransfer transfer;
     Batch* batch;
+    bool may_land = true;  ///< false for a receive that can outlast all calls
+    Envelope envelope{};   ///< the data of a send that announces a tagged message
   };
   /// The transfers in one direction with one peer. Only the first can move, so no step looks at the others.
   struct Queue {
@@ -50,12 +49,20 @@ class Transfers {
   void offer_landings(Queue& queue) const;
   bool move_one_slot(Queue& queue);
   void finish_first(Queue& queue);
+  Pending& enqueue(const Pending& pending);
+  void add_tagged_send(plan::PeerTransfer send, Batch& batch);
+  bool take_envelope_of(plan::Rank peer);
+  bool take_envelope();
+  plan::Rank awaited_peer();
 
   transport::Links& links_;
+  transport::Health& health_;
   std::span<std::uint64_t> bytes_sent_;
   std::map<std::pair<plan::Rank, bool>, Queue> queues_;  ///< by peer, and whether they send
   std::vector<Queue*> active_;                           ///< those that are not empty
   bool is_sorted_ = true;                                ///< whether `active_` is in the order of `queues_`
+  TagMatcher tags_;
+  plan::Rank last_sender_ = 0;  ///< a receive from any rank looks at the next one first, so that none starves
 };
 
 }  // namespace weft::host

@@ -48,6 +48,9 @@ struct Call {
   }
 };
 
+/// The peer of a tagged receive that takes a message from whichever rank sends one.
+inline constexpr Rank any_rank = -1;
+
 /// A send or a receive. It needs no plan.
 struct PeerTransfer {
   bool sends;
@@ -56,6 +59,9 @@ struct PeerTransfer {
   std::uint64_t bytes;
   void* stream;
   std::uint32_t signature = 0;  ///< equal at both ends if they agree
+
+  std::optional<int> tag{};  ///< only on the CPU. A transfer that has one may be empty.
+  int* sender = nullptr;     ///< where a tagged receive says whose message it has taken
 };
 
 /// A rank's send to itself, with its receive.
