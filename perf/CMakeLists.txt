@@ -1,9 +1,18 @@
-set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI REQUIRED COMPONENTS CXX)
-# Some builds of Open MPI ask for -pthread, which does nothing but spoil the precompiled headers.
-get_property(mpi_options TARGET MPI::MPI_CXX PROPERTY INTERFACE_COMPILE_OPTIONS)
-list(FILTER mpi_options EXCLUDE REGEX "-pthread")
-set_property(TARGET MPI::MPI_CXX PROPERTY INTERFACE_COMPILE_OPTIONS ${mpi_options})
+option(WEFT_PERF_MPI "Build the *_perf programs with MPI. Without it, their ranks are threads" ON)
+if(WEFT_PERF_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI REQUIRED COMPONENTS CXX)
+  # Some builds of Open MPI ask for -pthread, which does nothing but spoil the precompiled headers.
+  get_property(mpi_options TARGET MPI::MPI_CXX PROPERTY INTERFACE_COMPILE_OPTIONS)
+  list(FILTER mpi_options EXCLUDE REGEX "-pthread")
+  set_property(TARGET MPI::MPI_CXX PROPERTY INTERFACE_COMPILE_OPTIONS ${mpi_options})
+  set(mpi MPI::MPI_CXX)
+  set(need_processes all_reduce_rms_norm)
+else()
+  add_library(weft_perf_one_process INTERFACE)
+  target_include_directories(weft_perf_one_process INTERFACE one_process)
+  set(mpi weft_perf_one_process)
+endif()
 
 # The harness `library`, built for one MPI, and programs that use it.
 function(weft_perf_programs library mpi folder)
@@ -23,8 +32,8 @@ target_link_libraries(weft_perf_parts PUBLIC rccl weft_cli weft_hip weft_numeric
 target_precompile_headers(weft_perf_parts REUSE_FROM weft_standard_headers)
 
 set(compared all_reduce alltoall all_gather reduce_scatter)
-weft_perf_programs(weft_perf MPI::MPI_CXX "" ${compared} broadcast reduce gather scatter sendrecv alltoallv link kernel
-                   overhead all_reduce_rms_norm)
+weft_perf_programs(weft_perf ${mpi} "" ${compared} broadcast reduce gather scatter sendrecv alltoallv link kernel
+                   overhead ${need_processes})
 target_sources(link_perf PRIVATE expected_rates.cpp)
 target_link_libraries(kernel_perf PRIVATE weft_gpu)
 target_link_libraries(overhead_perf PRIVATE weft_plan)
