@@ -3,11 +3,13 @@
 #include <sys/socket.h>
 
 #include "support/errors.h"
+#include "support/networks.h"
 #include "transport/net/net_fifo.h"
 
 namespace weft::test {
 namespace {
 
+using namespace std::chrono_literals;
 using namespace transport;
 
 /// Rank 1 is real. The test plays rank 0 on a bare socket.
@@ -135,6 +137,41 @@ TEST_F(BrokenPeer, CannotSendEarlyIntoSuchAFifo) {
 TEST_F(BrokenPeer, CannotNameARailThatIsNotThere) {
   send({.kind = Frame::Kind::fence, .rail = 200});
   EXPECT_THAT(failure(), HasSubstr("broken frame"));
+}
+
+// In these two, the receiver writes before it reads, which draws a reset if the sender has closed its socket.
+TEST(ClosingNetwork, WaitsForALateReceiverWhoseKernelHasNoRoom) {
+  Networks ranks{2, {.linger_for = 20ms}};
+  ranks.open(0, 1);
+  ranks.send(0, 1, Networks::slot_bytes);
+  const std::jthread closing{[&] { ranks.destroy(0); }};
+  std::this_thread::sleep_for(300ms);
+  ranks.open(1, 0);
+  ranks.send(1, 0, 1);
+  EXPECT_TRUE(ranks.receives(1, 0, 0, Networks::slot_bytes));
+}
+
+TEST(ClosingNetwork, LeavesAMessageInTheKernelOfALateReceiver) {
+  Networks ranks{2, {.linger_for = 20ms}};
+  ranks.open(0, 1);
+  ranks.send(0, 1, 20'000);
+  ranks.destroy(0);
+  ranks.open(1, 0);
+  ranks.send(1, 0, 1);
+  EXPECT_TRUE(ranks.receives(1, 0, 0, 20'000));
+}
+
+TEST(ClosingNetwork, DoesNotWaitInARingOfSendsThatNobodyReceives) {
+  Networks ranks{3, {.linger_for = 30s}};
+  for (int rank = 0; rank < 3; ++rank) {
+    ranks.open(rank, (rank + 1) % 3);
+    ranks.send(rank, (rank + 1) % 3, Networks::slot_bytes);
+  }
+  const Clock::time_point start = Clock::now();
+  std::vector<std::jthread> closing(3);
+  for (int rank = 0; rank < 3; ++rank) closing[rank] = std::jthread{[&, rank] { ranks.destroy(rank); }};
+  closing.clear();
+  EXPECT_LT((Clock::now() - start) / 1s, 20);
 }
 
 TEST(TcpStreams, SendAPayloadAsItWasWhenTheyCopiedIt) {

@@ -350,6 +350,8 @@ void Connection::hang_up() {
 }
 
 bool Connection::say_goodbye() {
+  // This rank will never read these sockets. Their sender would wait for that, and may itself be waited for.
+  if (!is_open()) tcp_.close();
   if (!is_open() || gone_) return true;
   if (!grants_due_) grants_due_ = Clock::now() + wait_for_grants;
   for (std::uint32_t queue = 0; held_ > 0 && queue < fifo_memory_.queues && Clock::now() > *grants_due_; ++queue) {

@@ -69,6 +69,8 @@ class Connection final : private RailLink::Owner {
   void hang_up();
   /// To be called until it returns true: makes sure that all has arrived, then waits for the peer to hang up.
   bool say_goodbye();
+  /// Whether the peer's host has all that was sent, so that closing now would lose nothing.
+  [[nodiscard]] bool has_delivered() const { return parting_ == Parting::hung_up && tcp_.is_acknowledged(); }
 
  private:
   struct Counts {

@@ -11,10 +11,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-/// A closing network waits this long for a peer that is alive but has not taken its messages yet, and then this long
-/// for it to hang up, since closing first could reset the connection and lose what the kernel still holds.
+/// A closing network waits this long for a peer that is alive but has not taken its messages yet.
 constexpr auto deliver_for = 30min;
-constexpr auto linger_for = 5s;
 /// Rousing the thread costs a call some microseconds, which is nothing after a pause this long.
 constexpr auto dormant_after = 250ms;
 /// No socket shows that a rail's port has changed, that a peer has fallen silent, or that this rank has failed.
@@ -124,11 +122,14 @@ void Network::close() noexcept {
     done = true;
     bool delivered = true;
     for (auto& entry : connections_) {
-      delivered = delivered && entry.second.is_idle();
-      reporting_to(context_.health, [&] { done = entry.second.say_goodbye() && done; });
+      reporting_to(context_.health, [&] {
+        if (entry.second.say_goodbye()) return;
+        done = false;
+        delivered = delivered && entry.second.has_delivered();
+      });
     }
     if (context_.health.failed()) break;
-    hang_up = delivered ? std::min(hang_up, Clock::now() + linger_for) : give_up;
+    hang_up = delivered ? std::min(hang_up, Clock::now() + context_.options.linger_for) : give_up;
     if (!done && !moved) sleep(1ms);
   }
 }

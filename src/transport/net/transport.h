@@ -124,6 +124,8 @@ struct NetworkOptions {
   bool may_use_verbs = true;  ///< a plug-in may still be used without
   /// A page of the rank's GPU that rails may write to, if GPUDirect is wanted. Endpoints on the GPU need it to flush.
   std::shared_ptr<const Region> gpu_page;
+  /// How long a closing network that has delivered everything waits for its peers to hang up.
+  std::chrono::milliseconds linger_for{5000};
 };
 
 struct Transport {

@@ -86,6 +86,8 @@ bool TcpLink::serve_probe(FrameSink& sink) {
 
 bool TcpLink::is_idle() const { return std::ranges::all_of(streams_, &TcpStream::is_idle); }
 
+bool TcpLink::is_acknowledged() const { return std::ranges::all_of(streams_, &TcpStream::is_acknowledged); }
+
 bool TcpLink::peer_has_hung_up() const {
   return was_dialled() ? std::ranges::all_of(streams_, &TcpStream::has_ended) : probe_.has_ended();
 }

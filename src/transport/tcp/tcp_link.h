@@ -44,6 +44,7 @@ class TcpLink {
 
   [[nodiscard]] bool is_established() const { return streams_.front().is_established(); }
   [[nodiscard]] bool is_idle() const;
+  [[nodiscard]] bool is_acknowledged() const;
   [[nodiscard]] bool peer_has_hung_up() const;
   [[nodiscard]] bool is_closed() const;
   void watch(std::vector<pollfd>& descriptors) const;

@@ -53,6 +53,10 @@ class TcpStream {
   /// Why the dial has failed, if it has.
   [[nodiscard]] const std::optional<Error>& dial_error() const { return dial_error_; }
   [[nodiscard]] bool is_idle() const { return queue_.empty(); }
+  /// Whether the peer's kernel has all that was written. It keeps that for its reader, even if a reset follows.
+  [[nodiscard]] bool is_acknowledged() const {
+    return !has_socket() || socket_.delivery() == Socket::Delivery::acknowledged;
+  }
   void watch(std::vector<pollfd>& descriptors) const;
 
  private:
