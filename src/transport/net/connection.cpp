@@ -137,6 +137,7 @@ void Connection::transmit(Fragment& fragment, std::size_t path) {
     Endpoint::Payload payload{.data = fragment.data, .fifo_offset = to, .confirm = fragment.in_place};
     if (grant && grant->kind == Frame::Kind::grant_outside) payload.outside_fifo = {to, grant->key};
     link.send(frame, payload);
+    if (parting_ == Parting::confirming) parting_ = Parting::not_yet;  // a confirmation covers only earlier frames
     return;
   }
   if (context_.options.tcp_is_an_error) {
@@ -323,8 +324,9 @@ bool Connection::progress(bool thorough) {
 void Connection::tend(Clock::time_point now) {
   if (!is_open() || gone_) return;
   tcp_.tend(now);
-  if (parting_ != Parting::not_yet) return;
-  for (const auto& link : links_) link->tend(now);
+  if (parting_ == Parting::not_yet) {
+    for (const auto& link : links_) link->tend(now);
+  }
   dispatch_all_granted();  // a grant may have come before its rail was proved
 }
 

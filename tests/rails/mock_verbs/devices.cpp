@@ -102,6 +102,11 @@ void take_down(char host, const std::string& device) {
   }
 }
 
+void set_congested(char host, const std::string& device, bool is_congested) {
+  const std::scoped_lock lock{state().mutex};
+  find_device(host, device)->ports[0].is_congested = is_congested;
+}
+
 Counts counts_of(char host, const std::string& device) {
   const std::scoped_lock lock{state().mutex};
   return find_device(host, device)->counts;

@@ -44,6 +44,8 @@ struct Counts {
 void install(const std::vector<Port>& ports, std::function<bool(const void*)> is_gpu_memory);
 /// Of the device's first port. Each open context gets an event.
 void take_down(char host, const std::string& device);
+/// While the device's first port is congested, what it sends waits, and does not fail.
+void set_congested(char host, const std::string& device, bool is_congested);
 Counts counts_of(char host, const std::string& device);
 
 }  // namespace mock_verbs

@@ -99,6 +99,7 @@ void flush_before_read(Device& device, const Region& read) {
 
 /// No status yet while the NIC still retries.
 std::optional<ibv_wc_status> execute(QueuePair& pair, const Send& send) {
+  if (pair.port().is_congested) return std::nullopt;
   const bool is_inline = (send.request.send_flags & IBV_SEND_INLINE) != 0;
   const bool is_read = send.request.opcode == IBV_WR_RDMA_READ;
   if (!is_inline && region_for(pair, send.part, is_read ? IBV_ACCESS_LOCAL_WRITE : 0) == nullptr) {

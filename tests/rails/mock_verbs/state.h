@@ -16,6 +16,7 @@ namespace mock_verbs {
 struct PortState : Port {
   std::uint16_t lid;
   std::vector<ibv_gid> gids;
+  bool is_congested = false;
 };
 
 struct Region : ibv_mr {
