@@ -125,9 +125,10 @@ void FailureDetector::hear_of_death(int rank) {
 
 void FailureDetector::hear_of_failed_start(int rank) {
   if (health_.failed() || rank < 0 || rank >= health_.size()) return;
-  has_heard_of_failed_start_ = true;
-  if (failed_start_) return;
-  failed_start_ = {transport::went_away(health_.name_of(rank), rank), now_() + failed_start_grace};
+  if (std::exchange(has_heard_of_failed_start_, true)) return;
+  // The first news replaces this rank's own guess, and does not prolong the wait.
+  failed_start_ = {transport::went_away(health_.name_of(rank), rank),
+                   failed_start_ ? failed_start_->grace_ends : now_() + failed_start_grace};
   messenger_.spread(Topic::failed_start, transport::to_bytes(rank));
 }
 

@@ -97,7 +97,7 @@ class FailureDetector {
   std::optional<Inquiry> inquiry_;
   std::vector<Death> deaths_;  ///< in the order in which they were heard of
   std::optional<Error> silence_;
-  std::optional<Death> failed_start_;  ///< the first
+  std::optional<Death> failed_start_;  ///< the first that was heard of, or else the first that this rank found
   std::optional<Departure> departure_;
   bool has_heard_of_failed_start_ = false;
   bool has_spread_ = false;

@@ -168,6 +168,15 @@ TEST(FailureDetector, NamesTheLowerOfTwoRanksThatLeftDuringStartUpUnlessItIsTold
   }
 }
 
+TEST(FailureDetector, TakesTheNewsOfAFailedStartOverItsOwnGuessAndPassesItOn) {
+  VirtualJob job{8, {}, false};
+  job.lose(3, health::Loss::absent);
+  job.tell_of_failed_start(2, 0);
+  for (const int rank : {2, 4}) job.hang_up(rank, 0);
+  EXPECT_LT(job.run_until_all_fail(5s), 1s);
+  for (const int rank : {2, 4}) EXPECT_THAT(job.failure_of(rank), ::testing::StartsWith("rank 0 went away"));
+}
+
 TEST(FailureDetector, NamesASilentHostAtOnce) {
   VirtualJob job{64};
   job.lose(40, health::Loss::silent);
