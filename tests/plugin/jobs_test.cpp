@@ -148,6 +148,19 @@ TEST(Plugin, OfEachVersionCarriesAJob) {
   }
 }
 
+// A split recalls its parent's vetting, and so has no probes.
+TEST(Plugin, MakesItsEndpointsBeforeAnyKernelRuns) {
+  const Variable protocol{"STAND_IN_GRANTS", "1"};
+  const Variable devices{"STAND_IN_DEVICES", "2"};
+  run_quietly(job_on("ab", Memory::device), 0, [](Communicator& rank) {
+    Communicator child = rank.split(0, rank.rank()).value();
+    EXPECT_EQ(census_of().endpoints, 8) << "one for each communicator, back end and device";
+    Exercise{}.run_and_check(rank);
+    Exercise{}.run_and_check(child);
+    EXPECT_EQ(census_of().endpoints, 8);
+  });
+}
+
 TEST(Plugin, ThatTakesNoGpuMemoryGetsItStaged) {
   const Variable host_only{"STAND_IN_GPU", "0"};
   run(

@@ -55,13 +55,27 @@ void RailLink::tend(Clock::time_point now) {
   if (state_ != State::down || context_.health.rank() > peer_ || now < next_attempt_) return;
   next_attempt_ = now + between_attempts;
   if (tried_ && !rail_.is_up()) return;
-  state_ = State::offered;
-  try {
-    create_endpoint();
-    tell(Frame::Kind::offer, endpoint_->address());
-  } catch (const Error& error) {
-    break_off(error.what());
-  }
+  prepare();
+}
+
+void RailLink::prepare() try {
+  state_ = State::preparing;
+  create_endpoint();
+  introduce();
+} catch (const Error& error) {
+  break_off(error.what());
+}
+
+/// Makes the offer, or accepts the peer's. This must not wait for the address: that may need a kernel to end, and the
+/// kernel may need this thread.
+void RailLink::introduce() try {
+  if (!endpoint_->has_address()) return;
+  const bool offers = context_.health.rank() < peer_;
+  if (!offers) endpoint_->connect(offer_);
+  tell(offers ? Frame::Kind::offer : Frame::Kind::accept, endpoint_->address());
+  state_ = offers ? State::offered : State::probing;
+} catch (const Error& error) {
+  break_off(error.what());
 }
 
 void RailLink::handle(const Frame& frame, std::string_view payload) {
@@ -72,19 +86,17 @@ void RailLink::handle(const Frame& frame, std::string_view payload) {
     return;
   }
   if (state_ != (frame.kind == Frame::Kind::offer ? State::down : State::offered)) return;  // it crossed a fence
+  if (frame.kind == Frame::Kind::offer) {
+    offer_ = payload;
+    return prepare();
+  }
   state_ = State::probing;
   try {
-    create_endpoint();
     endpoint_->connect(payload);
   } catch (const Error& error) {
-    break_off(error.what());
-    return;
+    return break_off(error.what());
   }
-  if (frame.kind == Frame::Kind::offer) {
-    tell(Frame::Kind::accept, endpoint_->address());
-  } else {
-    endpoint_->send({.kind = Frame::Kind::receipt, .queue = fifo_memory_.queues}, {.confirm = true});
-  }
+  endpoint_->send({.kind = Frame::Kind::receipt, .queue = fifo_memory_.queues}, {.confirm = true});
 }
 
 void RailLink::break_off(const std::string& cause) {
@@ -154,6 +166,7 @@ void RailLink::take_arrivals() {
 }
 
 bool RailLink::poll() {
+  if (state_ == State::preparing) introduce();
   if (state_ != State::probing && state_ != State::live) return false;
   const bool moved = endpoint_->poll(arrived_);
   const bool proved = context_.health.rank() < peer_ ? endpoint_->is_idle() : !arrived_.empty();

@@ -56,10 +56,12 @@ class RailLink {
   void handle(const Frame& frame, std::string_view payload);
 
  private:
-  enum class State : std::uint8_t { down, offered, probing, live, fencing };
+  enum class State : std::uint8_t { down, preparing, offered, probing, live, fencing };
 
   [[nodiscard]] const MemoryKey& registration_of(const std::byte* data, std::size_t bytes) const;
   void create_endpoint();
+  void prepare();
+  void introduce();
   void tell(Frame::Kind kind, std::string payload);
   void take_arrivals();
   void become_live();
@@ -75,6 +77,7 @@ class RailLink {
   MemoryKey out_;
   MemoryKey in_;
   std::unique_ptr<Endpoint> endpoint_;
+  std::string offer_;  ///< the peer's, while this end is preparing
   std::vector<Frame> arrived_;
   State state_ = State::down;
   bool tried_ = false;

@@ -41,8 +41,8 @@ struct RemoteAddress {
 };
 
 /// One end of a reliable connection over a rail. It writes each payload into the peer's memory, and the peer gets the
-/// frame only once its payload has landed. Frames may overtake each other. Nothing blocks but `connect` and `flush`.
-/// After any error it stays failed.
+/// frame only once its payload has landed. Frames may overtake each other. Nothing blocks but `address`, `connect` and
+/// `flush`. After any error it stays failed.
 class Endpoint {
  public:
   struct Payload {
@@ -59,6 +59,8 @@ class Endpoint {
   Endpoint& operator=(const Endpoint&) = delete;
   virtual ~Endpoint() = default;
 
+  /// Until this is true, `address` and `connect` wait, perhaps for as long as the GPU's kernels run.
+  [[nodiscard]] virtual bool has_address() const { return true; }
   /// The bytes that the peer's `connect` needs.
   [[nodiscard]] virtual std::string address() const = 0;
   /// It may wait for a moment, and may run for several endpoints at once, each on a thread of its own.

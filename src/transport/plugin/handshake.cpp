@@ -2,15 +2,16 @@
 
 namespace weft::transport::plugin {
 
+Listening listen(const Context& context, const Device& device, abi::Handle& handle) {
+  const Api& api = context.plugin().api;
+  return {api.listen(context.handle(), device, handle), {&api}};
+}
+
 Handshake::Handshake(const Context& context, const Device& device)
     : context_{context},
       api_{context.plugin().api},
       device_{device},
-      listeners_{listen(own_.packets), listen(own_.payloads)} {}
-
-Handshake::Listener Handshake::listen(abi::Handle& handle) const {
-  return {api_.listen(context_.handle(), device_, handle), {&api_}};
-}
+      listeners_{listen(context, device, own_.packets), listen(context, device, own_.payloads)} {}
 
 void Handshake::connect(std::unique_ptr<Comm>& comm, abi::Handle& handle) const {
   if (void* made = comm ? nullptr : api_.connect(context_.handle(), device_, handle)) {
@@ -18,7 +19,7 @@ void Handshake::connect(std::unique_ptr<Comm>& comm, abi::Handle& handle) const 
   }
 }
 
-void Handshake::accept(std::unique_ptr<Comm>& comm, const Listener& listener) const {
+void Handshake::accept(std::unique_ptr<Comm>& comm, const Listening& listener) const {
   if (void* made = comm ? nullptr : api_.accept(listener.get())) {
     comm = std::make_unique<Comm>(api_, device_, made, Direction::receive);
   }

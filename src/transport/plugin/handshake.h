@@ -5,6 +5,15 @@
 
 namespace weft::transport::plugin {
 
+struct CloseListener {
+  const Api* api;
+  void operator()(void* listener) const { api->close_listener(listener); }
+};
+using Listening = std::unique_ptr<void, CloseListener>;
+
+/// Fills in the handle that a peer connects to.
+[[nodiscard]] Listening listen(const Context& context, const Device& device, abi::Handle& handle);
+
 /// Makes a link's four comms: for packets and for payloads, one in each direction. Receives for packets are posted
 /// ahead, and would take a payload if they shared its comm.
 class Handshake {
@@ -28,22 +37,15 @@ class Handshake {
   std::optional<Comms> advance(const Handles& peer);
 
  private:
-  struct CloseListener {
-    const Api* api;
-    void operator()(void* listener) const { api->close_listener(listener); }
-  };
-  using Listener = std::unique_ptr<void, CloseListener>;
-
-  [[nodiscard]] Listener listen(abi::Handle& handle) const;
   void connect(std::unique_ptr<Comm>& comm, abi::Handle& handle) const;
-  void accept(std::unique_ptr<Comm>& comm, const Listener& listener) const;
+  void accept(std::unique_ptr<Comm>& comm, const Listening& listener) const;
 
   const Context& context_;
   const Api& api_;
   const Device& device_;
   Handles own_;
   std::optional<Handles> peer_;
-  Pair<Listener> listeners_;
+  Pair<Listening> listeners_;
   Comms comms_;
 };
 

@@ -24,7 +24,8 @@ Link::Link(const Context& context, const Device& device, const Registry& registr
       registry_{registry},
       service_{service},
       fifo_{&fifo},
-      own_{.limits = {device.max_message_bytes, on_gpu}} {
+      own_{.limits = {device.max_message_bytes, on_gpu}},
+      listen_by_{Clock::now() + connect_limit} {
   context.plugin().api.name().copy(own_.network.data(), own_.network.size());
 }
 
@@ -39,18 +40,28 @@ std::optional<std::string> Link::failure() const {
   return failure_;
 }
 
-std::string Link::address() {
-  Lock lock{mutex_};
-  if (!changed_.wait_for(lock, connect_limit, [&] { return phase_ != Phase::made || failure_; })) {
+bool Link::has_address() const {
+  const Lock lock{mutex_};
+  return phase_ != Phase::made || failure_ || Clock::now() >= listen_by_;
+}
+
+void Link::await_listening(Lock& lock) {
+  if (!changed_.wait_until(lock, listen_by_, [&] { return phase_ != Phase::made || failure_; })) {
     note_failure(text("the plug-in has not listened within {} s.", connect_limit.count()));
   }
+}
+
+std::string Link::address() {
+  Lock lock{mutex_};
+  await_listening(lock);
   if (failure_ && phase_ != Phase::live) throw Error{ErrorCode::system, *failure_};
   return to_bytes(own_);
 }
 
 void Link::connect(std::string_view peer_address) {
   const auto peer = from_bytes<Address>(peer_address);
-  const Lock lock{mutex_};
+  Lock lock{mutex_};
+  await_listening(lock);
   if (peer.network != own_.network || peer.limits.message_bytes < PacketStream::packet_bytes) {
     fail(ErrorCode::remote, "the peer has another plug-in. Give all ranks the same NCCL_NET_PLUGIN.");
   }

@@ -17,7 +17,7 @@ class Link {
        const Memory& fifo, bool on_gpu);
 
   // These do what `Endpoint` says.
-  /// Waits until the link listens.
+  [[nodiscard]] bool has_address() const;
   [[nodiscard]] std::string address();
   void connect(std::string_view peer_address);
   void send(const Frame& frame, const Endpoint::Payload& payload);
@@ -60,6 +60,7 @@ class Link {
   void note_failure(const std::string& cause);
   template <typename Work>
   bool while_live(const Work& work);
+  void await_listening(Lock& lock);
   void cut_off(Lock& lock);
   void listen(Lock& lock);
   void shake_hands(Lock& lock);
@@ -78,6 +79,7 @@ class Link {
   Phase phase_ = Phase::made;
   Address own_;
   Address peer_{};
+  Deadline listen_by_;
   Deadline connect_by_;
   std::optional<Deadline> part_by_;  ///< set once the link is abandoned
   bool can_part_ = true;

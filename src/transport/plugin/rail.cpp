@@ -34,6 +34,7 @@ class PluginEndpoint final : public Endpoint {
 
   [[nodiscard]] Link& link() const { return *link_; }
 
+  [[nodiscard]] bool has_address() const override { return link_->has_address(); }
   [[nodiscard]] std::string address() const override { return link_->address(); }
   void connect(std::string_view peer_address) override { link_->connect(peer_address); }
   void send(const Frame& frame, const Payload& payload) override { link_->send(frame, payload); }
@@ -91,9 +92,7 @@ class PluginRail final : public Rail {
 
   [[nodiscard]] std::unique_ptr<Endpoint> create_endpoint(const Region& /*fifo*/, const MemoryKey& key,
                                                           std::uint32_t /*frames*/, bool on_gpu) const override {
-    auto endpoint = std::make_unique<PluginEndpoint>(service_, device_, key, on_gpu);
-    static_cast<void>(endpoint->address());
-    return endpoint;
+    return std::make_unique<PluginEndpoint>(service_, device_, key, on_gpu);
   }
 
  private:

@@ -1,5 +1,6 @@
 #include "transport/plugin/service.h"
 
+#include "diag/log.h"
 #include "os/thread.h"
 #include "transport/plugin/gpu_setup.h"
 
@@ -12,16 +13,35 @@ constexpr timespec in_haste{0, std::chrono::nanoseconds{100us}.count()};
 constexpr timespec with_patience{0, std::chrono::nanoseconds{250ms}.count()};
 /// A plug-in's close may wait for a peer that has died.
 constexpr auto end_limit = 3s;
+constexpr auto start_limit = 30s;
+
+/// aws-ofi-nccl keeps a thread's endpoint on a device only while a comm or a listener holds it. On EFA, making one
+/// copies to the GPU on the null stream, and ending one frees GPU memory. Both wait for kernels, which may be waiting
+/// for the network. So a listener that nobody calls holds each endpoint for the network's whole life.
+std::vector<Listening> hold_endpoints(const Context& context) {
+  std::vector<Listening> listeners;
+  for (const Device& device : context.plugin().devices) {
+    try {
+      abi::Handle unused{};
+      listeners.push_back(listen(context, device, unused));
+    } catch (const Error& error) {
+      log(LogLevel::info, error.what());  // vetting meets it again, and warns
+    }
+  }
+  return listeners;
+}
 
 }  // namespace
 
 Service::Service(std::unique_ptr<Context> context) : state_{std::make_shared<State>()} {
   state_->context = std::move(context);
+  const std::future<void> started = state_->started.get_future();
   thread_ = os::start_thread("weft-plugin", [state = state_, setup = GpuSetup{state_->context->plugin().library}] {
     setup.apply();
     state->serve();
   });
   at_exit_.emplace([this] { end(); });
+  started.wait_for(start_limit);
 }
 
 Service::~Service() {
@@ -87,6 +107,8 @@ std::vector<std::shared_ptr<Link>> Service::State::all_links() {
 }
 
 void Service::State::serve() {
+  std::vector<Listening> listeners = hold_endpoints(*context);
+  started.set_value();
   for (std::unique_lock lock{mutex}; !is_ending || !links.empty(); lock.lock()) {
     const bool ends = is_ending;
     const std::vector<std::shared_ptr<Link>> tended = links;
@@ -105,6 +127,7 @@ void Service::State::serve() {
     ppoll(&rung, 1, timeout, nullptr);
     static_cast<void>(wakeup.has_rung());
   }
+  listeners.clear();
   context.reset();
   ended.set_value();
 }

@@ -14,6 +14,7 @@ namespace weft::transport::plugin {
 /// made it, so communicators would otherwise share those and each other's failures. And those calls may block.
 class Service : public std::enable_shared_from_this<Service> {
  public:
+  /// Waits until the thread listens on each device.
   explicit Service(std::unique_ptr<Context> context);
   Service(const Service&) = delete;
   Service& operator=(const Service&) = delete;
@@ -33,6 +34,7 @@ class Service : public std::enable_shared_from_this<Service> {
     std::mutex mutex;
     std::vector<std::shared_ptr<Link>> links;
     bool is_ending = false;
+    std::promise<void> started;
     std::promise<void> ended;
 
     [[nodiscard]] std::vector<std::shared_ptr<Link>> all_links();

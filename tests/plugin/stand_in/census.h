@@ -8,6 +8,8 @@ namespace stand_in {
 struct Census {
   int version = 0;  ///< of the table whose `getProperties` was called
   int contexts = 0;
+  int endpoints = 0;  ///< that have ever been made
+  int listens = 0;
   int comms = 0;  ///< that are open, with the listeners
   int registrations = 0;
   int invalidations = 0;  ///< comms that were closed with requests in flight

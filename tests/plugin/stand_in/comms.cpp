@@ -9,6 +9,9 @@
 extern "C" {
 int hipPointerGetAttributes(weft::hip::PointerAttributes* attributes, const void* address);
 int hipStreamCreateWithPriority(void** stream, unsigned flags, int priority);
+int hipMalloc(void** address, std::size_t bytes);
+int hipFree(void* address);
+int hipMemcpy(void* to, const void* from, std::size_t bytes, int kind);
 int hipMemcpyAsync(void* to, const void* from, std::size_t bytes, int kind, void* stream);
 }
 
@@ -63,6 +66,24 @@ void require(bool condition, const char* rule) {
   if (condition) return;
   ++census.misuses;
   throw std::runtime_error{rule};
+}
+
+FlushBuffer::FlushBuffer() {
+  ++census.endpoints;
+  if (!options.grants) return;
+  constexpr std::uint64_t sentinel = 1;
+  mutex.unlock();
+  const bool is_made = hipMalloc(&memory_, sizeof sentinel) == 0 &&
+                       hipMemcpy(memory_, &sentinel, sizeof sentinel, weft::hip::memcpy_default) == 0;
+  mutex.lock();
+  require(is_made, "the flush buffer cannot be made");
+}
+
+FlushBuffer::~FlushBuffer() {
+  if (memory_ == nullptr) return;
+  mutex.unlock();
+  hipFree(memory_);
+  mutex.lock();
 }
 
 Comm::Comm(std::shared_ptr<Endpoint> endpoint, const Address& peer, bool sends)

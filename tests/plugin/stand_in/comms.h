@@ -7,9 +7,11 @@
 // - A registration holds for one comm, and names the right kind of memory.
 // - Nothing moves between calls, and a request cannot be cancelled.
 // - What arrives for a GPU is visible there only after a flush.
+// - An endpoint lives only while a comm or a listener holds it. With grants, making or ending one waits for the GPU.
 
 #include <deque>
 #include <list>
+#include <mutex>
 #include <string>
 
 #include "plugin/stand_in/census.h"
@@ -33,7 +35,8 @@ struct Options {
   std::string failing;  ///< STAND_IN_FAIL: init, isend, or regMr for GPU memory
 };
 
-// One mutex, which the tables' functions take, guards these and all comms.
+/// The tables' functions take it. It guards the options, the census and all comms.
+inline std::mutex mutex;
 inline Options options;
 inline Census census;
 

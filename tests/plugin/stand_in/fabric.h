@@ -20,6 +20,19 @@ struct Operation {
   std::vector<std::byte> buffer;  ///< for a message that is not in its owner's memory
 };
 
+/// The GPU memory of an endpoint on aws-ofi-nccl's RDMA protocol, with the same calls of HIP's. As there, they hold up
+/// only the calling thread.
+class FlushBuffer {
+ public:
+  FlushBuffer();
+  FlushBuffer(const FlushBuffer&) = delete;
+  FlushBuffer& operator=(const FlushBuffer&) = delete;
+  ~FlushBuffer();
+
+ private:
+  void* memory_ = nullptr;
+};
+
 /// A reliable, unconnected endpoint of libfabric's `tcp` provider, on loopback. It moves data only in `progress`.
 /// A failure throws.
 class Endpoint {
@@ -58,6 +71,7 @@ class Endpoint {
 
   void end(void* context, Operation::State state, std::size_t bytes);
 
+  FlushBuffer flush_buffer_;
   std::map<void*, std::shared_ptr<Operation>> pending_;
   Owned<fid_fabric> fabric_;
   Owned<fid_domain> domain_;

@@ -24,7 +24,6 @@ struct Context {
   int traffic_class;
 };
 
-std::mutex mutex;
 Logger logger = nullptr;
 bool has_started = false;
 
@@ -134,6 +133,7 @@ int get_properties(int device, void* properties) {
 
 int listen_v8(int device, Handle* handle, Listener** listener) {
   return guarded([&] {
+    ++census.listens;
     *listener = new Listener{device};
     *handle = {(*listener)->address(), nullptr};
     ++census.comms;
