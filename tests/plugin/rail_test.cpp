@@ -153,6 +153,27 @@ TEST(PluginRail, SharesOneArenaOnTheGpuAmongLinksThatComeAndGo) {
   });
 }
 
+TEST(PluginRail, HasTheFlushesOfSeveralLinksUnderWayAtOnce) {
+  with_two_rails([](const Rail& from, const Rail& to) {
+    constexpr std::uint32_t share = 100;
+    const Registered source{from, pattern(std::size_t{2} * share), false};
+    const hip::Memory arena = hip::allocate(hipsim(), source.data.size(), hip::malloc_default);
+    std::deque<Wire> wires;
+    for (const std::uint32_t offset : {0U, share}) {
+      Wire& wire = wires.emplace_back(from, to, Region{arena.get(), source.data.size()}, true);
+      wire.send(source, offset, share, {.fifo_offset = offset});
+      wire.settle();
+    }
+    for (const Wire& wire : wires) wire.receiver->start_flush();
+    EXPECT_EQ(census_of().flushes, 2);
+    for (const Wire& wire : wires) EXPECT_TRUE(wire.receiver->flush());
+    EXPECT_EQ(census_of().flushes, 2);
+    std::vector<std::byte> found(source.data.size());
+    hip::copy(hipsim(), found.data(), arena.get(), found.size(), nullptr);
+    EXPECT_TRUE(are_equal(found, source.data));
+  });
+}
+
 TEST(PluginRail, SaysAtOnceThatItCannotRegisterGpuMemory) {
   for (const auto& fault : {std::array{"STAND_IN_GPU", "0", "takes no GPU memory on loop0"},
                             std::array{"STAND_IN_FAIL", "regMr", "the driver for GPU memory is missing"}}) {

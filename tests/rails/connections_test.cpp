@@ -32,5 +32,27 @@ TEST_F(Connections, WaitForWhatAFailoverSendsAgainWhileTheyClose) {
   EXPECT_TRUE(ranks.receives(1, 0, 1, bytes));
 }
 
+TEST_F(Connections, ShareOneFlushForWhatHasArrivedFromAllPeers) {
+  std::array<std::byte, 64> page{};
+  install({{.device = "nic"}});
+  Networks ranks{4,
+                 {.rdma = NetworkOptions::Rdma::required,
+                  .gpu_page = std::make_shared<transport::Region>(transport::Region{page.data(), page.size()})}};
+  for (const int peer : {1, 2, 3}) {
+    ranks.open(0, peer, true);
+    ranks.open(peer, 0);
+    ranks.send(peer, 0, 100);
+    ASSERT_TRUE(ranks.receives(0, peer, 0, 100));
+  }
+  const std::uint64_t before = counts_of('a', "nic").reads;
+  EXPECT_EQ(before, 3) << "no flush covers what arrives after it";
+  {
+    const std::scoped_lock lock{ranks.at(0).mutex()};
+    for (const int peer : {1, 2, 3}) ranks.send(peer, 0, 100);
+  }
+  for (const int peer : {1, 2, 3}) EXPECT_TRUE(ranks.receives(0, peer, 1, 100));
+  EXPECT_EQ(counts_of('a', "nic").reads - before, 1);
+}
+
 }  // namespace
 }  // namespace weft::test

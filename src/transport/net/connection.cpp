@@ -298,11 +298,19 @@ bool Connection::write() {
   return moved;
 }
 
+void Connection::collect() {
+  if (gone_ || collected_) return;
+  bool moved = write();
+  for (const auto& link : links_) moved = link->collect() || moved;
+  collected_ = moved;
+}
+
 bool Connection::progress(bool thorough) {
   if (gone_) return false;
-  bool moved = write();
+  collect();
+  bool moved = std::exchange(collected_, std::nullopt) == true;
   if (!is_open()) return tcp_.write_probe() || moved;
-  for (const auto& link : links_) moved = link->poll() || moved;
+  for (const auto& link : links_) link->deliver();
   // While rails carry the data, TCP carries only their control frames, which can wait for a thorough pass.
   const bool over_tcp = starting_ || std::ranges::none_of(links_, &RailLink::is_live);
   if (thorough || over_tcp) moved = tcp_.read_first(*this) || moved;
@@ -314,7 +322,10 @@ bool Connection::progress(bool thorough) {
   tcp_.judge_endings(moved);
   if (tcp_.peer_has_hung_up()) {
     // The peer hung up only after its last writes had been confirmed, so they are in the completion queues.
-    for (const auto& link : links_) link->poll();
+    for (const auto& link : links_) {
+      link->collect();
+      link->deliver();
+    }
     links_.clear();
     gone_ = true;
   }

@@ -51,6 +51,9 @@ class Connection final : private RailLink::Owner {
   /// Each returns whether anything moved. Unless `thorough`, sockets that are probably empty are not read.
   bool write();
   bool progress(bool thorough);
+  /// Does the first part of the next `progress`: takes what has arrived from the rails. If all connections do so before
+  /// any goes on, they share the wait for a GPU's flush.
+  void collect();
   /// The chores that need a clock.
   void tend(Clock::time_point now);
   void break_rail(int rail);
@@ -153,6 +156,7 @@ class Connection final : private RailLink::Owner {
   std::size_t next_path_ = 0;
   std::size_t next_grant_path_ = 0;
   std::optional<Deadline> grants_due_;  ///< once it closes
+  std::optional<bool> collected_;       ///< between `collect` and `progress`: whether anything moved
   bool starting_ = false;
   bool gone_ = false;
   enum class Parting : std::uint8_t { not_yet, confirming, hung_up } parting_ = Parting::not_yet;

@@ -223,6 +223,7 @@ bool Network::progress_all(bool thorough) {
       }
       for (auto& entry : connections_) entry.second.tend(now);
     }
+    for (auto& entry : connections_) entry.second.collect();
     bool any = false;
     for (auto& entry : connections_) any = entry.second.progress(thorough) || any;
     return any;

@@ -151,10 +151,11 @@ void RailLink::send(const Frame& frame, Endpoint::Payload payload) {
 
 bool RailLink::write() { return endpoint_ && endpoint_->write(); }
 
+bool RailLink::has_data() const { return std::ranges::count(arrived_, Frame::Kind::data, &Frame::kind) > 0; }
+
 /// Data that could not be flushed counts as not having arrived, and so is sent again.
 void RailLink::take_arrivals() {
-  const bool has_data = std::ranges::count(arrived_, Frame::Kind::data, &Frame::kind) > 0;
-  const bool visible = !has_data || endpoint_->flush();
+  const bool visible = !has_data() || endpoint_->flush();
   for (const Frame& frame : arrived_) {
     if (!frame.may_take_a_rail()) {
       fail(ErrorCode::remote, "{} sent a broken frame.", context_.health.name_of(peer_));
@@ -165,15 +166,20 @@ void RailLink::take_arrivals() {
   if (!visible) endpoint_->fence();
 }
 
-bool RailLink::poll() {
+bool RailLink::collect() {
   if (state_ == State::preparing) introduce();
   if (state_ != State::probing && state_ != State::live) return false;
   const bool moved = endpoint_->poll(arrived_);
+  if (has_data()) endpoint_->start_flush();
+  return moved;
+}
+
+void RailLink::deliver() {
+  if (state_ != State::probing && state_ != State::live) return;
   const bool proved = context_.health.rank() < peer_ ? endpoint_->is_idle() : !arrived_.empty();
   if (state_ == State::probing && proved && !endpoint_->failure()) become_live();
   take_arrivals();
   if (endpoint_->failure()) break_off(*endpoint_->failure());
-  return moved;
 }
 
 }  // namespace weft::transport

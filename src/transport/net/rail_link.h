@@ -47,7 +47,10 @@ class RailLink {
     return rail_.remote_key(registration_of(data, bytes));
   }
   bool write();
-  bool poll();
+  /// Takes what has arrived from the endpoint, and returns whether anything moved. `deliver` must follow.
+  bool collect();
+  /// Waits for the flush of what was collected, and gives it to the owner.
+  void deliver();
 
   /// Offers again, if the rail is down and it is time.
   void tend(Clock::time_point now);
@@ -63,6 +66,7 @@ class RailLink {
   void prepare();
   void introduce();
   void tell(Frame::Kind kind, std::string payload);
+  [[nodiscard]] bool has_data() const;
   void take_arrivals();
   void become_live();
   void become_down();

@@ -72,6 +72,8 @@ class Endpoint {
   virtual bool write() = 0;
   /// Appends the frames that have arrived. Returns whether anything moved.
   virtual bool poll(std::vector<Frame>& arrived) = 0;
+  /// Begins a flush, so that several endpoints' can overlap. `flush` must follow before the next `poll`.
+  virtual void start_flush() {}
   /// Makes the payloads that have arrived visible to the GPU, if the FIFO is on one. Returns whether that worked.
   [[nodiscard]] virtual bool flush() = 0;
   /// Stops the connection. After this, and one more `poll`, no write of the peer's can land any more.

@@ -61,9 +61,14 @@ std::optional<std::size_t> Comm::reap() {
   }
 }
 
-void Comm::flush(const Memory& memory, std::span<std::byte> data) {
+void Comm::start_flush(const Memory& memory, std::span<std::byte> data) {
   require_unbroken();
-  void* request = api_.flush(handle_, data, registration_of(memory));
+  if (!flush_) flush_ = api_.flush(handle_, data, registration_of(memory));
+}
+
+void Comm::flush(const Memory& memory, std::span<std::byte> data) {
+  start_flush(memory, data);
+  void* request = std::exchange(flush_, std::nullopt).value_or(nullptr);
   try {
     for (const Deadline deadline = Clock::now() + flush_limit; request != nullptr && !api_.test(request);) {
       if (Clock::now() > deadline) fail(ErrorCode::system, "a flush has taken over {} s.", flush_limit.count());

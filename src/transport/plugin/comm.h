@@ -21,7 +21,8 @@ class Comm {
 
   [[nodiscard]] Direction direction() const { return direction_; }
   /// A request that has failed counts for ever, as do those after it: nothing tells that the NIC has let go of them.
-  [[nodiscard]] std::size_t in_flight() const { return requests_.size(); }
+  [[nodiscard]] std::size_t in_flight() const { return requests_.size() + (is_flushing() ? 1 : 0); }
+  [[nodiscard]] bool is_flushing() const { return flush_.value_or(nullptr) != nullptr; }
   /// Whether any of those may still end.
   [[nodiscard]] bool is_busy() const { return !is_broken_ && !requests_.empty(); }
   /// Takes and ends no request any more.
@@ -36,6 +37,8 @@ class Comm {
   bool post(const Memory& memory, std::span<std::byte> data);
   /// The size of the oldest request's message, if that has just ended.
   std::optional<std::size_t> reap();
+  /// The next `flush` must be for the same message.
+  void start_flush(const Memory& memory, std::span<std::byte> data);
   /// Waits until the GPU can see a message that has been received.
   void flush(const Memory& memory, std::span<std::byte> data);
 
@@ -48,6 +51,7 @@ class Comm {
   Direction direction_;
   std::map<const Memory*, void*> registrations_;
   std::deque<void*> requests_;
+  std::optional<void*> flush_;  ///< the request of one that has started; null if there is nothing to wait for
   bool is_broken_ = false;
 };
 

@@ -121,6 +121,14 @@ bool Link::poll(std::vector<Frame>& arrived) {
   return moved || has_frames;
 }
 
+void Link::start_flush() {
+  const Lock lock{mutex_};
+  while_live([&] {
+    traffic_->start_flush();
+    return true;
+  });
+}
+
 bool Link::flush() {
   const Lock lock{mutex_};
   if (phase_ != Phase::live) return false;

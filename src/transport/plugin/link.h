@@ -23,6 +23,7 @@ class Link {
   void send(const Frame& frame, const Endpoint::Payload& payload);
   bool write();
   bool poll(std::vector<Frame>& arrived);
+  void start_flush();
   [[nodiscard]] bool flush();
   /// Closes the comms if requests are left in flight. Throws if a payload may land even so.
   void fence();

@@ -43,11 +43,16 @@ bool PayloadQueue::reap(std::vector<Frame>& ended) {
   return moved;
 }
 
+void PayloadQueue::start_flush() {
+  if (!unflushed_.empty()) comm_->start_flush(*unflushed_.back().first, unflushed_.back().second);
+}
+
 void PayloadQueue::flush() {
   for (; !unflushed_.empty(); unflushed_.pop_back()) comm_->flush(*unflushed_.back().first, unflushed_.back().second);
 }
 
 bool PayloadQueue::uses(const Memory& memory) const {
+  if (comm_->is_flushing() && !unflushed_.empty() && unflushed_.back().first == &memory) return true;
   return std::ranges::count(transfers_, &memory, &Transfer::memory) > 0;
 }
 

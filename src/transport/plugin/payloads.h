@@ -23,6 +23,7 @@ class PayloadQueue {
   bool post();
   /// Appends the frames whose payloads have been received. Returns whether any message has ended.
   bool reap(std::vector<Frame>& ended);
+  void start_flush();
   /// Makes what has been received visible to the GPU.
   void flush();
 

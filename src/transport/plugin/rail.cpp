@@ -40,6 +40,7 @@ class PluginEndpoint final : public Endpoint {
   void send(const Frame& frame, const Payload& payload) override { link_->send(frame, payload); }
   bool write() override { return link_->write(); }
   bool poll(std::vector<Frame>& arrived) override { return link_->poll(arrived); }
+  void start_flush() override { link_->start_flush(); }
   [[nodiscard]] bool flush() override { return link_->flush(); }
   void fence() override { link_->fence(); }
   [[nodiscard]] bool is_idle() const override { return link_->is_idle(); }

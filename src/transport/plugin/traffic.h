@@ -33,6 +33,7 @@ class Traffic {
   /// Takes as many frames from the front as there is room for. Returns whether anything moved.
   bool write(Backlog& backlog);
   bool poll(std::vector<Frame>& arrived);
+  void start_flush() { in_.start_flush(); }
   void flush() { in_.flush(); }
   [[nodiscard]] bool is_idle() const;
 

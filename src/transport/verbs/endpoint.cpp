@@ -172,6 +172,7 @@ bool VerbsEndpoint::poll(std::vector<Frame>& arrived) {
         if (!failure_) failure_ = rail_.verbs().wc_status_str(completion.status);
       } else if (id.is_receive) {
         arrived.push_back(*frame_at(id.flow, id.index));
+        flushes_before_arrival_ = rail_.flushes();
         if (!failure_) post_receive(id.flow, id.index);
       } else {
         flows_[id.flow].confirmed = id.index;

@@ -22,7 +22,10 @@ class VerbsEndpoint final : public Endpoint {
   void send(const Frame& frame, const Payload& payload) override;
   bool write() override;
   bool poll(std::vector<Frame>& arrived) override;
-  [[nodiscard]] bool flush() override { return !on_gpu_ || rail_.flush(); }
+  /// Any flush of the rail since the last arrival will do, whichever endpoint asked for it.
+  [[nodiscard]] bool flush() override {
+    return !on_gpu_ || rail_.flushes() != flushes_before_arrival_ || rail_.flush();
+  }
   void fence() override;
   [[nodiscard]] const std::optional<std::string>& failure() const override { return failure_; }
   [[nodiscard]] bool is_idle() const override;
@@ -73,6 +76,7 @@ class VerbsEndpoint final : public Endpoint {
 
   std::deque<Queued> backlog_;
   std::array<std::uint32_t, 2> turns_{};  ///< the next flow for a small frame, and for a large one
+  std::uint64_t flushes_before_arrival_ = 0;
   std::optional<std::string> failure_;
 };
 

@@ -228,7 +228,10 @@ Flusher& VerbsRail::flusher() const {
 
 bool VerbsRail::flush() const {
   try {
-    if (flusher().flush()) return true;
+    if (flusher().flush()) {
+      ++flushes_;
+      return true;
+    }
   } catch (const Error& error) {
     log(LogLevel::info, error.what());
   }

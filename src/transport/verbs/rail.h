@@ -46,6 +46,8 @@ class VerbsRail final : public Rail {
   [[nodiscard]] MemoryKey register_strictly(const Region& region) const;
   /// For all endpoints with a FIFO on the GPU. Returns whether it worked.
   [[nodiscard]] bool flush() const;
+  /// How many have worked.
+  [[nodiscard]] std::uint64_t flushes() const { return flushes_; }
 
   [[nodiscard]] ibv_port_attr port_state() const;
   /// It is looked up anew, since addresses come and go with the link.
@@ -73,6 +75,7 @@ class VerbsRail final : public Rail {
   VerbsOptions options_;
   std::shared_ptr<const Region> gpu_page_;
   std::uint64_t failures_seen_;
+  mutable std::uint64_t flushes_ = 0;
   mutable std::unique_ptr<Flusher> flusher_;  ///< made when it is first needed, and again after it has failed
 };
 

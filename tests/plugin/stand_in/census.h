@@ -10,7 +10,8 @@ struct Census {
   int contexts = 0;
   int endpoints = 0;  ///< that have ever been made
   int listens = 0;
-  int comms = 0;  ///< that are open, with the listeners
+  int flushes = 0;  ///< that have been posted
+  int comms = 0;    ///< that are open, with the listeners
   int registrations = 0;
   int invalidations = 0;  ///< comms that were closed with requests in flight
   int misuses = 0;        ///< calls that broke the interface's rules

@@ -178,6 +178,7 @@ Request* Comm::receive(std::span<std::byte> data, int tag, const Registration* r
 Request* Comm::flush(std::span<std::byte> data, const Registration* registration) {
   check(data, registration, false);
   if (!registration->on_gpu || data.empty()) return nullptr;
+  ++census.flushes;
   const auto operation = with_buffer(0);
   operation->state = Operation::State::done;
   return &requests_.emplace_back(Request{this, operation, {}, nullptr});

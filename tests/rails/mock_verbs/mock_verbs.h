@@ -36,6 +36,7 @@ struct Counts {
   int registrations = 0;
   int live_registrations = 0;
   std::uint64_t relaxed_bytes = 0;             ///< written into it, through regions with relaxed ordering
+  std::uint64_t reads = 0;                     ///< made by it
   std::uint64_t inline_requests = 0;           ///< sent from it
   std::vector<std::uint64_t> bytes_by_sender;  ///< written by each queue pair that it has had
 };

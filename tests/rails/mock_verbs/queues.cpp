@@ -127,6 +127,7 @@ std::optional<ibv_wc_status> execute(QueuePair& pair, const Send& send) {
   const Region* region = region_for(*peer, remote, is_read ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE);
   if (region == nullptr) return IBV_WC_REM_ACCESS_ERR;
   if (is_read) {
+    ++pair.device().counts.reads;
     flush_before_read(peer->device(), *region);
     std::memcpy(pointer_to(send.part.addr), pointer_to(remote.addr), bytes);
     return IBV_WC_SUCCESS;
