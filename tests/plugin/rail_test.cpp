@@ -7,6 +7,7 @@
 
 #include "plugin/stand_ins.h"
 #include "support/errors.h"
+#include "support/networks.h"
 #include "support/processes.h"
 
 namespace weft::test {
@@ -218,6 +219,28 @@ TEST(PluginRail, FailsAFenceUnderAnArrivingPayloadIfClosingMayNotEndIt) {
       EXPECT_GT(census_of(version).invalidations, 0);
     });
   }
+}
+
+TEST(PluginRail, IsTriedEverMoreRarelyWhileItsSendsFail) {
+  const Variable fault{"STAND_IN_FAIL", "isend"};
+  in_a_child([] {
+    Networks ranks{2, {.rdma = NetworkOptions::Rdma::where_possible, .plugin = {stand_in_path()}}};
+    const int before = census_of().listens;
+    const auto attempts = [&] { return (census_of().listens - before) / 4; };  // each end has two listeners
+    ranks.open(0, 1);
+    ranks.open(1, 0);
+    const auto start_of = [&](int attempt) {
+      while (attempts() < attempt) {
+        for (const int rank : {0, 1}) {
+          const std::scoped_lock lock{ranks.at(rank).mutex()};
+          ranks.at(rank).sleep(1ms);
+        }
+      }
+      return Clock::now();
+    };
+    const Clock::time_point first = start_of(1);
+    EXPECT_GT((start_of(4) - first) / 1ms, 3000) << "the pauses are 0.5, 1 and 2 s";
+  });
 }
 
 }  // namespace

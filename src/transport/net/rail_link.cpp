@@ -9,6 +9,8 @@ namespace weft::transport {
 namespace {
 
 constexpr std::chrono::milliseconds between_attempts{500};
+/// An attempt that has lasted this long was a success, and its failure starts a new series.
+constexpr std::chrono::minutes recovered_after{1};
 /// A slot's message needs a receipt, and two fragments or one and a grant. More frames arrive only after a failover,
 /// and the NIC then retries them.
 constexpr std::uint32_t frames_for_each_slot = 3;
@@ -124,7 +126,11 @@ void RailLink::become_live() {
 void RailLink::become_down() {
   state_ = State::down;
   tried_ = true;
-  next_attempt_ = Clock::now() + between_attempts;
+  // Where each attempt leaves something behind, the pause doubles, so that the sum stays small in a job of any length.
+  const Clock::time_point now = Clock::now();
+  const bool backs_off = rail_.keeps_failed_endpoints() && now - next_attempt_ < recovered_after;
+  pause_ = std::max<Clock::duration>(between_attempts, backs_off ? 2 * pause_ : Clock::duration{});
+  next_attempt_ = now + pause_;
   if (context_.health.rank() > peer_ || std::exchange(counted_as_down_, true) || context_.links_down[index_]++ > 0) {
     return;
   }

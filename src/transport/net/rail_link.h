@@ -88,6 +88,7 @@ class RailLink {
   bool counted_as_down_ = false;
   std::string cause_;
   Clock::time_point next_attempt_;
+  Clock::duration pause_{};  ///< between the last failure and `next_attempt_`
 };
 
 }  // namespace weft::transport

@@ -101,6 +101,8 @@ class Rail {
   /// Where the port sits, such as its PCI address: the same on hosts that are alike. Empty if that is not known.
   [[nodiscard]] virtual std::string position() const { return {}; }
   [[nodiscard]] virtual bool is_up() const = 0;
+  /// Whether an endpoint that has failed may hold its resources until the rail is closed.
+  [[nodiscard]] virtual bool keeps_failed_endpoints() const { return false; }
   /// Whether the port or the device has failed since the last call.
   virtual bool has_just_failed() = 0;
 

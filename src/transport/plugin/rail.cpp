@@ -70,6 +70,7 @@ class PluginRail final : public Rail {
   [[nodiscard]] std::string position() const override { return position_; }
   /// A plug-in lists only the ports that work, and reports a failure only through a request.
   [[nodiscard]] bool is_up() const override { return true; }
+  [[nodiscard]] bool keeps_failed_endpoints() const override { return true; }
   bool has_just_failed() override { return false; }
   [[nodiscard]] std::uint32_t remote_key(const MemoryKey& key) const override { return memory_of(key).key; }
 
