@@ -51,4 +51,14 @@ std::vector<RailVerdict> recall(const RailSetup& setup) {
   return verdicts;
 }
 
+std::optional<RailVerdict> shared_verdict(const std::vector<RailVerdict>& own,
+                                          const std::vector<std::vector<std::uint64_t>>& vettings_by_rank) {
+  for (const std::uint64_t vetting : vettings_by_rank.front()) {
+    const auto recalls = [&](const auto& vettings) { return std::ranges::count(vettings, vetting) > 0; };
+    const auto found = std::ranges::find(own, vetting, &RailVerdict::vetting);
+    if (found != own.end() && std::ranges::all_of(vettings_by_rank, recalls)) return *found;
+  }
+  return std::nullopt;
+}
+
 }  // namespace weft::bootstrap

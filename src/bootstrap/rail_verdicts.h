@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -27,5 +28,10 @@ struct RailSetup {
 void remember(const RailSetup& setup, const RailVerdict& verdict);
 /// The newest first.
 std::vector<RailVerdict> recall(const RailSetup& setup);
+
+/// This rank's verdict of a vetting that all ranks recall. Concurrent vettings may have ended in another order on each,
+/// so the first rank's order decides.
+std::optional<RailVerdict> shared_verdict(const std::vector<RailVerdict>& own,
+                                          const std::vector<std::vector<std::uint64_t>>& vettings_by_rank);
 
 }  // namespace weft::bootstrap

@@ -99,21 +99,22 @@ class Vetting {
   }
 
   RailVerdict run() {
-    const auto shared =
-        std::ranges::find_if(recalled_, [&](const RailVerdict& one) { return all_recall(one.vetting); });
-    if (!peers_.empty() && shared == recalled_.end()) matching_.emplace(sites());
+    const std::optional<RailVerdict> shared = peers_.empty() ? RailVerdict{} : shared_verdict(recalled_, vettings());
+    if (!shared) matching_.emplace(sites());
     while (run_round()) {
     }
-    RailVerdict verdict = matching_ ? judge(*matching_) : peers_.empty() ? RailVerdict{} : *shared;
+    RailVerdict verdict = matching_ ? judge(*matching_) : shared.value_or(RailVerdict{});
     leave_out_those_without_gpudirect(verdict);
     return verdict;
   }
 
  private:
-  [[nodiscard]] bool all_recall(std::uint64_t vetting) const {
-    return std::ranges::all_of(peers_, [&](int rank) {
-      return std::ranges::count(unpack_plain<std::uint64_t>(introductions_[rank][recalled_field]), vetting) > 0;
-    });
+  /// Those that each peer recalls.
+  [[nodiscard]] std::vector<std::vector<std::uint64_t>> vettings() const {
+    std::vector<std::vector<std::uint64_t>> all;
+    all.reserve(peers_.size());
+    for (const int rank : peers_) all.push_back(unpack_plain<std::uint64_t>(introductions_[rank][recalled_field]));
+    return all;
   }
 
   [[nodiscard]] std::vector<RailMatching::Site> sites() const {

@@ -6,7 +6,7 @@ target_compile_options(mock_verbs PRIVATE -O1)
 set_target_properties(mock_verbs PROPERTIES OUTPUT_NAME ibverbs SOVERSION 1 CXX_VISIBILITY_PRESET default
                       LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-weft_test(rails LINKS test_ranks weft_transport mock_verbs
+weft_test(rails LINKS test_ranks weft_bootstrap mock_verbs
           SOURCES cluster.cpp connections_test.cpp in_place_test.cpp matching_test.cpp nics_test.cpp vetting_test.cpp)
 target_include_directories(rails_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 set_tests_properties(rails PROPERTIES PROCESSORS 2)  # it times start-ups

@@ -1,5 +1,6 @@
 // Which rails a job keeps at start-up, and what it says of the others.
 
+#include "bootstrap/rail_verdicts.h"
 #include "rails/cluster.h"
 
 namespace weft::test {
@@ -151,6 +152,14 @@ TEST_F(Vetting, IsNotRepeatedForASplit) {
   });
   EXPECT_THAT(warnings, ElementsAre(HasSubstr("rail once1:1 is left out")));
   EXPECT_GT(bytes_sent_by('a', "once0"), payload_bytes);
+}
+
+TEST(RecalledVerdicts, AreOfOneVettingThoughTheRanksRecallThemInDifferentOrders) {
+  const std::vector<std::vector<std::uint64_t>> vettings{{9, 7, 8}, {8, 7}};
+  using bootstrap::RailVerdict;
+  EXPECT_EQ(bootstrap::shared_verdict({{9}, {7}, {8}}, vettings).value_or(RailVerdict{}).vetting, 7);
+  EXPECT_EQ(bootstrap::shared_verdict({{8}, {7}}, vettings).value_or(RailVerdict{}).vetting, 7);
+  EXPECT_FALSE(bootstrap::shared_verdict({{8}}, {{9}, {8}}));
 }
 
 }  // namespace
