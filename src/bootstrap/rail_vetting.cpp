@@ -236,15 +236,14 @@ class Vetting {
   std::list<transport::RailProbes> rounds_;  ///< kept, so that an endpoint that is slow to connect delays no round
 };
 
-}  // namespace
-
-std::unique_ptr<transport::Network> make_vetted_network(
-    Bootstrap& bootstrap, const std::string& host, const std::function<std::unique_ptr<transport::Network>()>& make) {
-  std::unique_ptr<transport::Network> network;
+/// Gives nothing if no rank has a port.
+std::optional<RailVerdict> vet(Bootstrap& bootstrap, const std::string& host,
+                               const std::function<transport::Network&()>& open) {
+  transport::Network* network = nullptr;
   RailSetup setup;
   std::vector<RailVerdict> recalled;
   const Strings packed = bootstrap.all_gather([&]() -> std::string {
-    network = make();
+    network = &open();
     if (network->rails().empty()) return {};
     Strings fields{transport::to_bytes(network->handle().transport), host, pack_ports(network->rails())};
     setup = {pack(fields), network->options().verbs};
@@ -254,12 +253,39 @@ std::unique_ptr<transport::Network> make_vetted_network(
     fields.insert(fields.end(), {vettings, transport::to_bytes(transport::random_secret()[0])});
     return pack(fields);
   });
-  if (std::ranges::all_of(packed, &std::string::empty)) return network;
+  if (std::ranges::all_of(packed, &std::string::empty)) return std::nullopt;
 
   std::vector<Strings> introductions;
   for (const std::string& fields : packed) introductions.emplace_back(unpack(fields)).resize(field_count);
-  const RailVerdict verdict = Vetting{bootstrap, *network, setup, recalled, std::move(introductions)}.run();
-  bootstrap.together([&] { network->renumber_rails(verdict.numbers, verdict.fault); });
+  return Vetting{bootstrap, *network, setup, recalled, std::move(introductions)}.run();
+}
+
+/// Whether some ranks use the transport, and none of them is left with a rail.
+bool works_nowhere(std::uint32_t transport, Bootstrap& bootstrap, const transport::Network& network,
+                   const RailVerdict& verdict) {
+  const Strings states = bootstrap.all_gather([&]() -> std::string {
+    if (network.handle().transport != transport) return {};
+    return std::ranges::any_of(verdict.numbers, [](int number) { return number >= 0; }) ? "works" : "fails";
+  });
+  return std::ranges::count(states, "fails") > 0 && std::ranges::count(states, "works") == 0;
+}
+
+}  // namespace
+
+std::unique_ptr<transport::Network> make_vetted_network(
+    Bootstrap& bootstrap, const std::string& host, const std::function<std::unique_ptr<transport::Network>()>& make) {
+  std::unique_ptr<transport::Network> network;
+  std::optional<RailVerdict> verdict =
+      vet(bootstrap, host, [&]() -> transport::Network& { return *(network = make()); });
+  for (std::uint32_t tried = 0; verdict && tried + 1 < transport::transports().size(); ++tried) {
+    if (!works_nowhere(tried, bootstrap, *network, *verdict)) continue;
+    // Ranks that already use the next transport are vetted again, since they now have more peers.
+    verdict = vet(bootstrap, host, [&]() -> transport::Network& {
+      if (network->handle().transport == tried) network->open_rails_from(tried + 1);
+      return *network;
+    });
+  }
+  if (verdict) bootstrap.together([&] { network->renumber_rails(verdict->numbers, verdict->fault); });
   return network;
 }
 

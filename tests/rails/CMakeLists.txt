@@ -11,6 +11,17 @@ weft_test(rails LINKS test_ranks weft_bootstrap mock_verbs
 target_include_directories(rails_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 set_tests_properties(rails PROPERTIES PROCESSORS 2)  # it times start-ups
 
+function(broken_plugin name init_result)
+  add_library(${name} MODULE broken_plugin.cpp)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(${name} PRIVATE INIT_RESULT=${init_result})
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  add_dependencies(rails_tests ${name})
+endfunction()
+broken_plugin(cannot_start 2)
+broken_plugin(cannot_listen 0)
+target_compile_definitions(rails_tests PRIVATE BROKEN_PLUGINS="${CMAKE_CURRENT_BINARY_DIR}")
+
 add_executable(proxy_cost proxy_cost.cpp)
 target_include_directories(proxy_cost PRIVATE ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(proxy_cost PRIVATE weft_gpu mock_verbs)

@@ -100,6 +100,19 @@ TEST_F(Vetting, FallsBackToTcpOnEfa) {
               ElementsAre(AllOf(HasSubstr("rails efa0:1, efa1:1 are left out"), HasSubstr("aws-ofi-nccl"))));
 }
 
+// A process warns only once of all plug-ins that do not load or start, so only the first of those is checked for it.
+TEST_F(Vetting, FallsBackToVerbsFromAPluginThatDoesNotStartLoadOrListen) {
+  for (const auto& [name, cause] : {std::pair{"cannot_start", "init failed"}, std::pair{"absent", ""},
+                                    std::pair{"cannot_listen", "listen failed"}}) {
+    install(on_each("ab", {{.device = name}}));
+    const auto warnings = warnings_of(job("ab", {{"NCCL_NET_PLUGIN", text("{}/lib{}.so", BROKEN_PLUGINS, name)}}));
+    if (*cause != '\0') {
+      EXPECT_THAT(warnings, ElementsAre(HasSubstr(cause)));
+    }
+    EXPECT_GT(bytes_sent_by('a', name), payload_bytes) << name;
+  }
+}
+
 TEST_F(Vetting, FailsWithTheCauseIfVerbsAreRequiredAndNoRailWorks) {
   install(on_each("ab", {{.device = "needed0", .link = Link::efa}}));
   const Job required = job("ab", {{"WEFT_TRANSPORT", "verbs"}});

@@ -54,10 +54,15 @@ void reporting_to(Health& health, const Work& work) {
 Network::Network(Health& health, const SocketAddress& own_address, const Secret& secret, NetworkOptions options)
     : context_{health, std::move(options), secret}, listener_{own_address, secret}, handle_{listener_.address()} {
   context_.fifo_identity = new_identity();
-  for (const Transport& transport : transports()) {
-    if (context_.options.rdma != NetworkOptions::Rdma::never) context_.rails = transport.open_rails(context_.options);
+  open_rails_from(0);
+}
+
+void Network::open_rails_from(std::uint32_t transport) {
+  context_.rails.clear();
+  for (handle_.transport = transport; handle_.transport < transports().size(); ++handle_.transport) {
+    if (context_.options.rdma == NetworkOptions::Rdma::never) continue;
+    context_.rails = transports()[handle_.transport].open_rails(context_.options);
     if (!context_.rails.empty()) break;
-    ++handle_.transport;
   }
   context_.rails.resize(std::min<std::size_t>(context_.rails.size(), max_rails));
   describe_rails({});

@@ -26,6 +26,8 @@ class Network {
   [[nodiscard]] const NetworkOptions& options() const { return context_.options; }
   /// At first this rank's ports, in their transport's order.
   [[nodiscard]] const std::vector<std::unique_ptr<Rail>>& rails() const { return context_.rails; }
+  /// Replaces the ports with those of the first transport from this index on that has any.
+  void open_rails_from(std::uint32_t transport);
   /// Gives each port the number that its rail has in the job, and closes those with -1. If that leaves none and RDMA is
   /// required, this throws with `fault`.
   void renumber_rails(const std::vector<int>& numbers, const std::string& fault);
