@@ -217,6 +217,17 @@ TEST(PluginRail, FailsAFenceUnderAnArrivingPayloadIfClosingMayNotEndIt) {
       EXPECT_THAT(error_of(ErrorCode::remote, [&] { wire.receiver->fence(); }),
                   HasSubstr(version == "v10" ? "cannot cancel" : "nothing was thrown"));
       EXPECT_GT(census_of(version).invalidations, 0);
+
+      // The endpoint that replaces the broken one must outlive its links too.
+      const int endpoints = census_of(version).endpoints;
+      for (int link = 0; link < 2; ++link) {
+        auto endpoint = to->create_endpoint(fifo.region(), fifo.key, 1, false);
+        static_cast<void>(endpoint->address());
+        const int comms = census_of(version).comms;
+        endpoint.reset();
+        while (census_of(version).comms > comms - 2) std::this_thread::sleep_for(1ms);
+      }
+      EXPECT_EQ(census_of(version).endpoints, endpoints + 1);
     });
   }
 }

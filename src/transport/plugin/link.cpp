@@ -162,6 +162,7 @@ void Link::fence() {
 
 /// Closing is all that can be done about requests in flight.
 void Link::cut_off(Lock& lock) {
+  was_cut_off_ = true;
   may_have_written_ = traffic_->may_write();
   traffic_->forget_all();
   phase_ = Phase::closing;

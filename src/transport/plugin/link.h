@@ -31,6 +31,8 @@ class Link {
   [[nodiscard]] std::optional<std::string> failure() const;
   [[nodiscard]] bool has_failed() const { return has_failed_; }
 
+  /// Whether its comms were closed with requests in flight.
+  [[nodiscard]] bool was_cut_off() const { return was_cut_off_; }
   [[nodiscard]] const Device& device() const { return device_; }
   /// Registers the memory ahead of its use. Returns false if the link is not live, and throws if the plug-in refuses.
   bool try_memory(const Memory& memory);
@@ -90,6 +92,7 @@ class Link {
   std::vector<Frame> arrived_;  ///< and not yet polled
   std::optional<std::string> failure_;
   std::atomic<bool> has_failed_{false};
+  std::atomic<bool> was_cut_off_{false};
 };
 
 }  // namespace weft::transport::plugin

@@ -1,5 +1,7 @@
 #include "transport/plugin/service.h"
 
+#include <set>
+
 #include "diag/log.h"
 #include "os/thread.h"
 #include "transport/plugin/gpu_setup.h"
@@ -18,18 +20,29 @@ constexpr auto start_limit = 30s;
 /// aws-ofi-nccl keeps a thread's endpoint on a device only while a comm or a listener holds it. On EFA, making one
 /// copies to the GPU on the null stream, and ending one frees GPU memory. Both wait for kernels, which may be waiting
 /// for the network. So a listener that nobody calls holds each endpoint for the network's whole life.
-std::vector<Listening> hold_endpoints(const Context& context) {
-  std::vector<Listening> listeners;
-  for (const Device& device : context.plugin().devices) {
-    try {
-      abi::Handle unused{};
-      listeners.push_back(listen(context, device, unused));
-    } catch (const Error& error) {
-      log(LogLevel::info, error.what());  // vetting meets it again, and warns
-    }
+class EndpointHolder {
+ public:
+  explicit EndpointHolder(const Context& context) : context_{context} {
+    for (const Device& device : context.plugin().devices) hold(device);
   }
-  return listeners;
-}
+
+  /// Does nothing if the device's endpoint is held already.
+  void hold(const Device& device) try {
+    if (!held_.insert(device.index).second) return;
+    abi::Handle unused{};
+    listeners_.push_back(listen(context_, device, unused));
+  } catch (const Error& error) {
+    held_.erase(device.index);
+    log(LogLevel::info, error.what());  // a link meets it again, and warns
+  }
+  /// The plug-in has given up the device's endpoint, and will make another. The old one stays held.
+  void note_replacement(const Device& device) { held_.erase(device.index); }
+
+ private:
+  const Context& context_;
+  std::set<int> held_;
+  std::vector<Listening> listeners_;
+};
 
 }  // namespace
 
@@ -107,7 +120,7 @@ std::vector<std::shared_ptr<Link>> Service::State::all_links() {
 }
 
 void Service::State::serve() {
-  std::vector<Listening> listeners = hold_endpoints(*context);
+  std::optional<EndpointHolder> holder{std::in_place, *context};
   started.set_value();
   for (std::unique_lock lock{mutex}; !is_ending || !links.empty(); lock.lock()) {
     const bool ends = is_ending;
@@ -115,10 +128,12 @@ void Service::State::serve() {
     lock.unlock();
     const timespec* timeout = ends ? &in_haste : nullptr;
     for (const auto& link : tended) {
+      if (!link->has_address()) holder->hold(link->device());
       const Link::Need need = link->tend(ends);
       if (need == Link::Need::haste) timeout = &in_haste;
       if (need == Link::Need::patience && timeout == nullptr) timeout = &with_patience;
       if (need == Link::Need::removal) {
+        if (link->was_cut_off()) holder->note_replacement(link->device());
         const std::scoped_lock removing{mutex};
         std::erase(links, link);
       }
@@ -127,7 +142,7 @@ void Service::State::serve() {
     ppoll(&rung, 1, timeout, nullptr);
     static_cast<void>(wakeup.has_rung());
   }
-  listeners.clear();
+  holder.reset();
   context.reset();
   ended.set_value();
 }
