@@ -4,6 +4,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS native.cpp)
 target_link_libraries(_native PRIVATE weft)
+weft_export_only(_native ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 # The project's warnings do not apply to nanobind's own sources.
 foreach(library nanobind-static nanobind-static-abi3)
