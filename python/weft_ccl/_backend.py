@@ -5,9 +5,9 @@ from typing import Any
 
 
 def _create(store: Any, rank: int, size: int, timeout: timedelta) -> Any:
-    from .torch import ProcessGroupWeft
+    from .torch._create import create
 
-    return ProcessGroupWeft(store, rank, size, timeout)
+    return create(store, rank, size, timeout)
 
 
 def register() -> None:

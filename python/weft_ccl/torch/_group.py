@@ -54,7 +54,7 @@ def _rows(tensor: Tensor, sizes: list[int], ranks: int) -> Sequence[Tensor]:
 
 
 class ProcessGroupWeft(dist.ProcessGroup):
-    """What `init_process_group("weft")` makes. Use it through torch.distributed's functions."""
+    """What `init_process_group("weft")` makes where the backend in C++ cannot be compiled."""
 
     def __init__(self, store: Any, rank: int, size: int, timeout: timedelta) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg,arg-type]
@@ -134,7 +134,7 @@ class ProcessGroupWeft(dist.ProcessGroup):
         op = getattr(opts, "reduceOp", None)
         if op is None:
             op = dist.ReduceOp(opts or dist.ReduceOp.SUM)
-        elif not opts.asyncOp and len(tensors) == 1 and self._reduce_now(tensors[0], op):
+        elif not getattr(opts, "asyncOp", True) and len(tensors) == 1 and self._reduce_now(tensors[0], op):
             return DONE
         job = self._job(tensors[0], tensors)
         for tensor in map(job.write, tensors):

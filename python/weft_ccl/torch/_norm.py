@@ -5,6 +5,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from .._native import DataType, Quantization
+from ._extension import backend_of
 from ._group import ProcessGroupWeft
 
 Outputs = tuple[Tensor, Tensor, Tensor, Tensor]
@@ -56,7 +57,13 @@ def _allocate(
     return input.new_empty(input.shape), input.new_empty(input.shape), codes, scales
 
 
-@torch.library.custom_op("weft::all_reduce_rms_norm", mutates_args=())
+# PyTorch 2.4 cannot infer a schema that has a string's default.
+@torch.library.custom_op(
+    "weft::all_reduce_rms_norm",
+    mutates_args=(),
+    schema="(Tensor input, Tensor? residual, Tensor weight, float epsilon, str group_name, "
+    'str quantization="none", Tensor? scale=None) -> (Tensor, Tensor, Tensor, Tensor)',
+)
 def all_reduce_rms_norm(
     input: Tensor,
     residual: Tensor | None,
@@ -74,10 +81,13 @@ def all_reduce_rms_norm(
     """
     outputs = _allocate(input, residual, weight, epsilon, group_name, quantization, scale)
     group = dist.distributed_c10d._resolve_process_group(group_name)  # type: ignore[attr-defined,arg-type]
+    dense = [input.new_empty(0) if each is None else each.contiguous() for each in (input, residual, weight, scale)]
+    if (backend := backend_of(group, input.device)) is not None:
+        backend._all_reduce_rms_norm([*dense, *outputs], epsilon, Quantization[quantization].value)
+        return outputs
     if not isinstance(group, ProcessGroupWeft):
         raise ValueError('the group\'s backend must be "weft". Make one with new_group(backend="weft").')
-    dense = [None if tensor is None else tensor.contiguous() for tensor in (input, residual, weight, scale)]
-    addresses = [0 if tensor is None or tensor.numel() == 0 else tensor.data_ptr() for tensor in (*dense, *outputs)]
+    addresses = [tensor.data_ptr() if tensor.numel() > 0 else 0 for tensor in (*dense, *outputs)]
     tokens, hidden = input.shape[:-1].numel(), input.size(-1)
     group._run_now(
         input.device,
