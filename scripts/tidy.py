@@ -25,6 +25,8 @@ ROOT = Path(__file__).resolve().parents[1]
 PASSES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "weft/clang-tidy"
 TIDY = ("clang-tidy-22", "--quiet")
 DATABASE = "build/lint/compile_commands.json"
+# The presets do not build these.
+EXTENSIONS = ("python/native.cpp", "python/weft_ccl/torch/csrc/module.cpp", "tests/python/emulated_gpu.cpp")
 GCC_ONLY = " -fvect-cost-model=dynamic"
 CORES = len(os.sched_getaffinity(0))
 
@@ -50,17 +52,26 @@ def content_digest(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+@functools.cache
+def extensions_headers() -> list[str]:
+    from torch.utils.cpp_extension import include_paths
+
+    return [nanobind.include_dir(), sysconfig.get_path("include"), *include_paths()]
+
+
 def configure(tree: Path) -> list[Command]:
     """Writes the tree's commands. They use no precompiled header, so a source must include what it needs."""
     options = ("-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON", "-DWEFT_CCACHE=OFF", "--no-warn-unused-cli")
     output_of("cmake", "--preset=release", "-B", (tree / DATABASE).parent, *options, folder=tree)
-    extension = str(tree / "python/native.cpp")
-    commands: list[Command] = [each for each in json.loads((tree / DATABASE).read_text()) if each["file"] != extension]
+    headers = (f"-I{tree}/include", *(f"-isystem{folder}" for folder in extensions_headers()))
+    extensions = [str(tree / name) for name in EXTENSIONS if (tree / name).exists()]
+    commands: list[Command] = json.loads((tree / DATABASE).read_text())
+    commands = [each for each in commands if each["file"] not in extensions]
     for each in commands:
         each["command"] = each["command"].replace(GCC_ONLY, "")
-    headers = (f"-I{tree}/include", f"-isystem{nanobind.include_dir()}", f"-isystem{sysconfig.get_path('include')}")
-    command = shlex.join(("c++", "-std=c++20", *headers, "-c", extension))
-    commands.append({"directory": str(tree), "file": extension, "command": command})
+    for extension in extensions:
+        command = shlex.join(("c++", "-std=c++20", *headers, "-c", extension))
+        commands.append({"directory": str(tree), "file": extension, "command": command})
     (tree / DATABASE).write_text(json.dumps(commands, indent=2))
     return commands
 

@@ -32,8 +32,8 @@ def torchrun(ranks, *command, **environment):
     return done.stdout
 
 
-def start(ranks, *command):
-    """With no launcher to end the others when one fails."""
+def start(ranks, *command, each=lambda rank: {}):
+    """With no launcher to end the others when one fails. `each` gives a rank's own variables."""
     job = {
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": str(free_port()),
@@ -43,8 +43,9 @@ def start(ranks, *command):
     return [
         subprocess.Popen(
             [sys.executable, *command],
-            env={**os.environ, **job, "RANK": str(rank)},
+            env={**os.environ, **job, "RANK": str(rank), **each(rank)},
             text=True,
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         )

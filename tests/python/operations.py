@@ -6,9 +6,13 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+from torch.distributed._composable.fsdp import fully_shard
+from torch.distributed._tensor import DTensor, Partial, Replicate
 from torch.distributed.device_mesh import init_device_mesh
-from torch.distributed.tensor import DTensor, Partial, Replicate
 from torch.testing import assert_close
+
+if torch.__version__ < (2, 5):
+    import weft_ccl.torch  # noqa: F401
 
 dist.init_process_group("weft")  # found by its entry point
 GLOO = dist.new_group(backend="gloo")
@@ -190,11 +194,23 @@ class Operations(unittest.TestCase):
         if RANK == 0:
             assert_close(doubled.wait(), torch.full((1 << 18,), 2.0 * SIZE))
 
-    def test_errors_carry_their_text(self):
-        self.assertRaisesRegex(
-            ValueError, "cannot combine.*BXOR", dist.all_reduce, values(2, dtype=torch.int32), Op.BXOR
+    def test_ddp_and_fsdp2_average_the_gradients(self):
+        def gradients(ranks, spread=lambda model: model):
+            torch.manual_seed(0)
+            model = spread(torch.nn.Sequential(torch.nn.Linear(7, 5), torch.nn.Linear(5, 3)))
+            model(torch.cat([values(2, 7, rank=rank) for rank in ranks])).square().mean().backward()
+            found = [parameter.grad for parameter in model.parameters()]
+            return [each.full_tensor() if isinstance(each, DTensor) else each for each in found]
+
+        expected = gradients(range(SIZE))
+        assert_close(gradients([RANK], torch.nn.parallel.DistributedDataParallel), expected)
+        assert_close(
+            gradients([RANK], lambda model: fully_shard(model, mesh=init_device_mesh("cpu", (SIZE,)))), expected
         )
-        self.assertRaisesRegex(ValueError, "dense", dist.all_reduce, values(2).to_sparse())
+
+    def test_errors_carry_their_text(self):
+        self.assertRaisesRegex(ValueError, "cannot combine.*BXOR", dist.all_reduce, values(2), Op.BXOR)
+        self.assertRaisesRegex(ValueError, "dense", dist.all_reduce, values(2).to_sparse(), Op.MAX)
         with self.assertRaisesRegex(dist.DistBackendError, "disagree"):
             dist.all_reduce(values(2 + RANK), group=dist.new_group())
         impatient = dist.new_group(timeout=timedelta(seconds=3))
