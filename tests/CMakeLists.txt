@@ -64,7 +64,8 @@ weft_test(plan LINKS weft_plan SOURCES plan/algorithms_test.cpp plan/bounds_test
           plan/published_test.cpp plan/simulator_test.cpp plan/verifier_test.cpp)
 weft_test(host LINKS weft_host weft_highway SOURCES host/formats_test.cpp host/rms_norm_test.cpp host/simd_test.cpp)
 weft_test(transport LABEL threads LINKS weft_transport SOURCES
-          transport/listener_test.cpp transport/network_test.cpp transport/shm_fifo_test.cpp)
+          transport/contention_test.cpp transport/listener_test.cpp transport/network_test.cpp
+          transport/shm_fifo_test.cpp)
 if(WEFT_GPU_TARGETS)
   add_subdirectory(model)
   add_library(test_ranks STATIC support/evidence.cpp support/norm_case.cpp support/ranks.cpp)

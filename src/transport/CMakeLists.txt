@@ -1,6 +1,6 @@
 weft_layer(transport
   SOURCES
-    health.cpp links.cpp listener.cpp socket.cpp socket_address.cpp transports.cpp
+    contention.cpp health.cpp links.cpp listener.cpp socket.cpp socket_address.cpp transports.cpp
     net/connection.cpp net/connection_grants.cpp net/net_fifo.cpp net/network.cpp net/rail_link.cpp
     net/rail_choice.cpp net/rail_matching.cpp net/rail_probes.cpp
     shm/shared_host.cpp shm/shm_fifo.cpp tcp/tcp_link.cpp tcp/tcp_stream.cpp

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <system_error>
 #include <utility>
@@ -14,11 +15,9 @@ namespace {
 using namespace std::chrono_literals;
 using Kind = Health::Suspicion::Kind;
 
-/// This many spins take some tens of microseconds. Where ranks outnumber CPUs there are none, since spinning would only
-/// delay the awaited rank.
-constexpr int spins_with_a_cpu_each = 1000;
-/// A poll of the network is a system call, and a wait for shared memory must soon start to drive it too.
-constexpr int spins_beside_a_network = 50;
+constexpr auto spin_for = 25us;
+/// This covers a peer's work on one message, or its waking, so a longer wait means that the peer is off its CPU.
+constexpr auto contended_spin_for = 100us;
 constexpr auto yield_for = 900us;
 constexpr auto longest_sleep = 25ms;
 constexpr auto stalled_after = 100ms;
@@ -29,9 +28,7 @@ Links::Links(SharedHost& host, std::unique_ptr<Network> network, Health& health,
     : host_{host},
       health_{health},
       options_{std::move(options)},
-      spins_{host.is_crowded() ? 0
-             : network         ? spins_beside_a_network
-                               : spins_with_a_cpu_each},
+      is_crowded_{host.is_crowded()},
       remote_(options_.local_rank_of.size()),
       network_{std::move(network)} {}
 
@@ -70,23 +67,78 @@ void Links::check_health() {
   health_.throw_if_failed();
 }
 
-void Links::wait_patiently(int rank, bool (*ready)(void*), void* argument) {
-  const Clock::time_point start = Clock::now();
-  const bool drives_network = network_ && !remote_[rank];
-  do {
-    sched_yield();
-    if (drives_network) {
-      const std::scoped_lock lock{network_->mutex()};
-      network_->progress(nullptr);
-    }
-    if (ready(argument)) return;
-  } while (Clock::now() - start < yield_for);
+bool Links::poll(const Wait& wait) {
+  if (network_ && !remote_[wait.rank]) {
+    const std::scoped_lock lock{network_->mutex()};
+    network_->progress(nullptr);
+  }
+  return wait.ready(wait.argument);
+}
 
+bool Links::shares_cpu_with(int rank) {
+  const int cpu = sched_getcpu();
+  host_.note_cpu(cpu);
+  const int local_rank = options_.local_rank_of[rank];
+  return cpu >= 0 && local_rank >= 0 && host_.cpu_of(local_rank) == cpu;
+}
+
+// When all CPUs are busy, the kernel wakes a rank on the CPU of its waker. The two then run in turns, which looks like
+// the load of one task, so the kernel never parts them again.
+bool Links::leave_shared_cpu() {
+  const cpu_set_t taken = host_.cpus_of_others();
+  host_.note_cpu(-1);  // the peer runs as soon as this rank goes, and must not follow it
+  const bool has_moved = move_away_from(taken);
+  host_.note_cpu(sched_getcpu());
+  return has_moved;
+}
+
+bool Links::spin_until(const Wait& wait, Clock::time_point end) {
+  constexpr int polls_between_clocks = 16;
+  while (Clock::now() < end) {
+    for (int i = 0; i < polls_between_clocks; ++i) {
+      if (poll(wait)) return true;
+      pause();
+    }
+  }
+  return false;
+}
+
+bool Links::yield_until(const Wait& wait, Clock::time_point end) {
+  Clock::duration longest{};
+  Clock::time_point now;
+  bool is_over = false;
+  do {
+    const Clock::time_point before = Clock::now();
+    sched_yield();
+    now = Clock::now();
+    longest = std::max(longest, now - before);
+    is_over = poll(wait);
+  } while (!is_over && now < end);
+  contention_.note_wait(longest, now);
+  return is_over;
+}
+
+void Links::wait_patiently(const Wait& wait) {
+  const Clock::time_point start = Clock::now();
+  // Where ranks outnumber CPUs, a long yield is just another rank's turn.
+  if (!is_crowded_ && contention_.is_contended(start)) {
+    const bool has_own_cpu = !shares_cpu_with(wait.rank) || leave_shared_cpu();
+    if (has_own_cpu && spin_until(wait, Clock::now() + contended_spin_for)) return;
+  } else {
+    // A poll of the network is a system call, beside which a yield adds little.
+    const bool spins = !is_crowded_ && !shares_cpu_with(wait.rank) && !network_;
+    if ((spins && spin_until(wait, start + spin_for)) || yield_until(wait, start + yield_for)) return;
+  }
+  sleep_until_ready(wait, start);
+}
+
+void Links::sleep_until_ready(const Wait& wait, Clock::time_point start) {
+  const int rank = wait.rank;
   Fifo& awaited = fifo(rank);
   while (true) {
-    // This is read before `ready`, because a peer may send its last message and leave between the two reads.
+    // This is read before the poll, because a peer may send its last message and leave between the two reads.
     const bool gone = awaited.peer_is_gone();
-    if (ready(argument)) return;
+    if (poll(wait)) return;
     if (gone) health_.suspect({Kind::departure, rank});
     check_health();
     const auto waited = std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <vector>
 
+#include "transport/contention.h"
 #include "transport/fifo.h"
 #include "transport/health.h"
 #include "transport/net/net_fifo.h"
@@ -31,6 +32,12 @@ class Links {
     return remote(rank).fifo(queue);
   }
   [[nodiscard]] ShmFifo& shared_fifo(int rank) { return host_.fifo(options_.local_rank_of[rank], Queue::collectives); }
+  [[nodiscard]] std::byte* outbox(int rank, std::uint32_t turn) const {
+    return host_.outbox(options_.local_rank_of[rank], turn);
+  }
+  [[nodiscard]] std::size_t outbox_bytes() const { return host_.outbox_bytes(); }
+  /// Whether the host's ranks outnumber its CPUs. Ranks with different quotas may disagree.
+  [[nodiscard]] bool is_crowded() const { return is_crowded_; }
   [[nodiscard]] std::uint32_t slot_bytes(int rank) const {
     return options_.local_rank_of[rank] >= 0 ? options_.slot_bytes : options_.network_slot_bytes;
   }
@@ -48,9 +55,9 @@ class Links {
   void wait(int rank, Ready ready) {
     if (ready()) return;
     const Clock::time_point start = options_.times_waits ? Clock::now() : Clock::time_point{};
-    int spins = spins_;
+    int spins = is_crowded_ ? 0 : first_spins;
     for (; spins > 0 && !ready(); --spins) pause();
-    if (spins == 0) wait_patiently(rank, [](void* erased) { return (*static_cast<Ready*>(erased))(); }, &ready);
+    if (spins == 0) wait_patiently({rank, [](void* erased) { return (*static_cast<Ready*>(erased))(); }, &ready});
     if (options_.times_waits) waited_ += Clock::now() - start;
   }
   /// Makes a sleeping `wait` look again. Any thread may call this.
@@ -101,6 +108,16 @@ class Links {
   void read_memory_of(int rank, std::uintptr_t from, std::byte* to, std::size_t bytes);
 
  private:
+  struct Wait {
+    int rank;
+    bool (*ready)(void*);
+    void* argument;
+  };
+
+  /// These take a microsecond or a few. Where ranks outnumber CPUs there are none, since spinning would only delay the
+  /// awaited rank.
+  static constexpr int first_spins = 50;
+
   static void pause() {
 #ifdef __x86_64__
     __builtin_ia32_pause();
@@ -111,14 +128,22 @@ class Links {
 
   std::byte* await_room(int rank, Fifo& fifo, std::size_t bytes);
   RemotePeer& remote(int rank);
-  void wait_patiently(int rank, bool (*ready)(void*), void* argument);
+  void wait_patiently(const Wait& wait);
+  bool poll(const Wait& wait);
+  bool shares_cpu_with(int rank);
+  bool leave_shared_cpu();
+  // These two return whether the wait is over.
+  bool spin_until(const Wait& wait, Clock::time_point end);
+  bool yield_until(const Wait& wait, Clock::time_point end);
+  void sleep_until_ready(const Wait& wait, Clock::time_point start);
   const std::byte* receive_after_offer(int rank, Fifo& fifo, std::size_t bytes, std::uint32_t signature);
   void check_health();
 
   SharedHost& host_;
   Health& health_;
   Options options_;
-  int spins_;
+  bool is_crowded_;
+  Contention contention_;
   Clock::duration waited_{};
 
   std::vector<std::unique_ptr<RemotePeer>> remote_;

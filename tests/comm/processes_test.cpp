@@ -1,6 +1,7 @@
 // What only shows when ranks are processes.
 
 #include <malloc.h>
+#include <sched.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -10,6 +11,7 @@
 #include <fstream>
 #include <thread>
 
+#include "os/cpu_quota.h"
 #include "os/memory_map.h"
 #include "rccl/rccl.h"
 #include "support/errors.h"
@@ -294,9 +296,29 @@ TEST(Processes, StayAtExitForAReplayThatWasQueuedWhenTheirCommunicatorEnded) {
   EXPECT_THAT(run_processes({.memory = Memory::device, .algorithms = "two-shot"}, body), ElementsAre(0, 0));
 }
 
+TEST(Processes, GatherManyPiecesWhileOneRankLags) {
+  const Job job{.ranks = 4, .settings = {{"WEFT_SINGLE_COPY", "0"}}};
+  const auto body = [](Communicator& rank) {
+    for (int call = 0; call < 24; ++call) {
+      if (call % 4 == rank.rank()) std::this_thread::sleep_for(std::chrono::milliseconds{1});
+      // Odd and even numbers of pieces, and between them blocks that are short enough for the FIFOs.
+      const std::size_t count = std::array{257U, 65'537U, 256U, 140'000U}.at(call / 2 % 4);
+      Exercise{.request = {Collective::all_gather}, .count = count, .in_place = call % 3 == 0}.run_and_check(rank);
+    }
+  };
+  EXPECT_THAT(run_processes(job, body), Each(0));
+}
+
+int usable_cpus() {
+  cpu_set_t allowed;
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  return std::min(CPU_COUNT(&allowed), static_cast<int>(os::cpu_quota().value_or(CPU_SETSIZE)));
+}
+
 TEST(Processes, CopyOnceOrFallBackTogetherWhenOneIsInPlace) {
-  for (const std::string policy : {"1", "auto"}) {
-    const Job job{.ranks = 3, .settings = {{"WEFT_SINGLE_COPY", policy}}};
+  for (const auto& [policy, ranks] : {std::pair<std::string, int>{"1", 3}, {"auto", 2}, {"auto", 3}}) {
+    const bool is_crowded = ranks > usable_cpus();
+    const Job job{.ranks = ranks, .settings = {{"WEFT_SINGLE_COPY", policy}}};
     const auto body = [](Communicator& rank) {
       for (int call = 0; call < 18; ++call) {
         const Collective collective = call % 2 == 0 ? Collective::all_to_all : Collective::all_gather;
@@ -305,15 +327,15 @@ TEST(Processes, CopyOnceOrFallBackTogetherWhenOneIsInPlace) {
       }
     };
     // An AllToAll in place would overwrite what its peers read. With auto, the first trials go through the FIFOs, two
-    // calls at a time, and later calls depend on the vote.
+    // calls at a time, and later calls depend on the vote. Ranks that outnumber the CPUs hold no trial.
     for (const auto& paths :
          paths_traced_by(job, [&](const Job& tracing) { EXPECT_THAT(run_processes(tracing, body), Each(0)); })) {
       ASSERT_EQ(paths.size(), 18);
       for (int call = 0; call < 18; ++call) {
         const bool overwrites = call % 6 == 0;
         const int trial = call % 2 == 1 ? call / 2 : call / 2 - call / 6 - 1;
-        if (policy == "auto" && trial >= 8) continue;
-        const bool copies_once = !overwrites && (policy == "1" || trial / 2 % 2 == 1);
+        if (policy == "auto" && trial >= 8 && !is_crowded) continue;
+        const bool copies_once = !overwrites && (policy == "1" || (trial / 2 % 2 == 1 && !is_crowded));
         EXPECT_EQ(paths[call], copies_once ? "single_copy" : "lockstep") << "call " << call << " with " << policy;
       }
     }

@@ -64,6 +64,25 @@ inline void Lockstep::copy_in_one_trip(const plan::Call& call, Piece piece, bool
   }
 }
 
+/// Each rank writes its piece once, for all to read. Its outbox is free again two turns later: it has by then heard the
+/// turn between from every peer, and a peer announces a turn only after it has read all of the one before.
+void Lockstep::gather_from_outboxes(const plan::Call& call, Piece piece, bool streaming) {
+  const std::uint32_t turn = outbox_turn_++;
+  const std::byte* const own = call.input + piece.offset;
+  copy(links_.outbox(rank_, turn), own, piece.bytes, false);
+  for (const Peer& peer : peers_) {
+    links_.claim(peer.rank, *peer.fifo, 0);
+    peer.fifo->post_inline(nullptr, 0, call.signature);
+    bytes_sent_[peer.rank] += piece.bytes;
+  }
+  copy(plan::output_from(call, rank_) + piece.offset, own, piece.bytes, streaming);
+  for (const Peer& peer : peers_) {
+    links_.receive(peer.rank, *peer.fifo, 0, call.signature);
+    copy(plan::output_from(call, peer.rank) + piece.offset, links_.outbox(peer.rank, turn), piece.bytes, streaming);
+    peer.fifo->release();
+  }
+}
+
 inline void Lockstep::reduce_in_one_trip(const plan::Call& call, Piece piece, Reducer reducer, bool streaming) {
   put_blocks(call, piece);
   sources_[rank_].data = premultiplier_.piece(call, plan::input_for(call, rank_) + piece.offset, piece.bytes);
@@ -115,13 +134,17 @@ void Lockstep::reduce_in_two_trips(const plan::Call& call, Piece piece, Reducer 
 
 void Lockstep::run(const plan::Schedule& schedule, const plan::Call& call, Reducer reducer, bool streaming) {
   const bool two_trips = call.request.collective == Collective::all_reduce && schedule.stages > 2;
-  const std::uint64_t most = two_trips ? message_bytes_ * ranks_ : message_bytes_;
+  const bool gathers = call.request.collective == Collective::all_gather && ranks_ > 2 &&
+                       call.block_bytes > ShmFifo::most_expected_bytes;
+  const std::uint64_t most = two_trips ? message_bytes_ * ranks_ : gathers ? links_.outbox_bytes() : message_bytes_;
   for (std::uint64_t offset = 0; offset < call.block_bytes; offset += most) {
     const Piece piece{offset, std::min(most, call.block_bytes - offset)};
     if (two_trips) {
       reduce_in_two_trips(call, piece, reducer, streaming);
     } else if (plan::reduces(call.request.collective)) {
       reduce_in_one_trip(call, piece, reducer, streaming);
+    } else if (gathers) {
+      gather_from_outboxes(call, piece, streaming);
     } else {
       copy_in_one_trip(call, piece, streaming);
     }

@@ -31,6 +31,7 @@ class Lockstep {
   void put(const Peer& peer, const plan::Call& call, const std::byte* input, std::size_t bytes);
   void put_blocks(const plan::Call& call, Piece piece);
   void copy_in_one_trip(const plan::Call& call, Piece piece, bool streaming);
+  void gather_from_outboxes(const plan::Call& call, Piece piece, bool streaming);
   void reduce_in_one_trip(const plan::Call& call, Piece piece, Reducer reducer, bool streaming);
   void reduce_in_two_trips(const plan::Call& call, Piece piece, Reducer reducer, bool streaming);
 
@@ -38,6 +39,7 @@ class Lockstep {
   plan::Rank rank_;
   std::uint32_t ranks_;
   std::uint64_t message_bytes_ = 0;
+  std::uint32_t outbox_turn_ = 0;  ///< the same on all ranks
   std::span<std::uint64_t> bytes_sent_;
   std::vector<Peer> peers_;           ///< from the next rank on; empty unless all share memory
   std::vector<Job::Source> sources_;  ///< by rank

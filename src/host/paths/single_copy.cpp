@@ -27,22 +27,24 @@ SingleCopy::SingleCopy(transport::Links& links, plan::SingleCopyPolicy policy, p
 SingleCopy::Way SingleCopy::agree(const plan::Call& call, Trial& trial) {
   // In place, AllGather writes only the blocks that nobody reads.
   bool overwrites = call.in_place && call.request.collective != plan::Collective::all_gather;
+  bool is_crowded = links_.is_crowded();
   const bool in_favour = trial.ns_per_byte[1] < 0.9 * trial.ns_per_byte[0];
   for (const plan::Rank peer : peers_) {
-    links_.tell(peer, Offer{overwrites ? 0 : reinterpret_cast<std::uintptr_t>(plan::input_for(call, peer)), in_favour},
-                call.signature);
+    const std::uintptr_t block = overwrites ? 0 : reinterpret_cast<std::uintptr_t>(plan::input_for(call, peer));
+    links_.tell(peer, Offer{block, in_favour, is_crowded}, call.signature);
   }
   std::size_t votes = in_favour ? 1 : 0;
   for (const plan::Rank peer : peers_) {
     offers_[peer] = links_.hear<Offer>(peer, call.signature);
     overwrites = overwrites || offers_[peer].block == 0;
+    is_crowded = is_crowded || offers_[peer].is_crowded;
     votes += offers_[peer].in_favour ? 1 : 0;
   }
   if (overwrites) return Way::in_place;
   if (policy_ == plan::SingleCopyPolicy::always) return Way::single_copy;
   // Two calls each, since programs often alternate between two buffers, of which the caches may favour one.
-  if (trial.calls < trial_calls) return trial.calls / 2 % 2 == 0 ? Way::fifos : Way::single_copy;
-  trial.lost = 2 * votes <= peers_.size() + 1;
+  if (trial.calls < trial_calls && !is_crowded) return trial.calls / 2 % 2 == 0 ? Way::fifos : Way::single_copy;
+  trial.lost = is_crowded || 2 * votes <= peers_.size() + 1;
   return trial.lost ? Way::fifos : Way::single_copy;
 }
 

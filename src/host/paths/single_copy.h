@@ -16,6 +16,8 @@ namespace weft::host {
 ///
 /// Whether that is faster depends on the processor, the page size and where the ranks run, which no cost model knows.
 /// So the first calls of each size class try both ways in turn, and then the ranks vote. Both ways give the same bytes.
+/// Where ranks outnumber CPUs there is no trial: a call's time then shows who had a CPU, not which way is faster, and
+/// the FIFOs need fewer turns of all ranks.
 class SingleCopy {
  public:
   SingleCopy(transport::Links& links, plan::SingleCopyPolicy policy, plan::Rank rank,
@@ -34,6 +36,7 @@ class SingleCopy {
   struct Offer {
     std::uintptr_t block;  ///< 0 if the sender's output would overwrite it
     bool in_favour;
+    bool is_crowded;
   };
 
   Way agree(const plan::Call& call, Trial& trial);

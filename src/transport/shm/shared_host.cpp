@@ -32,6 +32,7 @@ struct alignas(apart) SharedHost::Header {
 
 struct SharedHost::LocalRank {
   alignas(apart) Doorbell doorbell;
+  alignas(apart) std::atomic<int> cpu;  ///< counted from 1, since the memory starts as zeros
   alignas(apart) pthread_mutex_t presence;
   std::atomic<bool> has_died;
   pid_t pid;
@@ -46,19 +47,30 @@ std::size_t fifos_start(int local_ranks) {
   return (sizeof(Header) + local_ranks * sizeof(LocalRank) + page_bytes - 1) / page_bytes * page_bytes;
 }
 
+/// Slots shrink as ranks are added. A rank's two outboxes take no more than one of its FIFOs, and fit a core's cache.
+std::size_t outbox_bytes_for(std::uint32_t slot_bytes) {
+  return std::min<std::size_t>(std::size_t{slot_bytes} * fifo_slots / 2, 256 << 10);
+}
+
+std::size_t fifos_bytes(int local_ranks, std::uint32_t slot_bytes) {
+  return ShmFifo::bytes(slot_bytes) * queue_count * local_ranks * (local_ranks - 1) / 2;
+}
+
 }  // namespace
 
 os::Descriptor SharedHost::create(int local_ranks, std::uint32_t slot_bytes) {
   // Pages are only allocated when touched, so FIFOs that no plan uses cost nothing.
-  return os::create_shared_memory("weft", fifos_start<Header, LocalRank>(local_ranks) + ShmFifo::bytes(slot_bytes) *
-                                                                                            queue_count * local_ranks *
-                                                                                            (local_ranks - 1) / 2);
+  const std::size_t outboxes_bytes = std::size_t{2} * local_ranks * outbox_bytes_for(slot_bytes);
+  return os::create_shared_memory(
+      "weft", fifos_start<Header, LocalRank>(local_ranks) + fifos_bytes(local_ranks, slot_bytes) + outboxes_bytes);
 }
 
 SharedHost::SharedHost(const os::Descriptor& memory, int local_rank, int local_ranks, std::uint32_t slot_bytes)
     : memory_{memory},
       local_rank_{local_rank},
       local_ranks_{local_ranks},
+      outbox_bytes_{outbox_bytes_for(slot_bytes)},
+      outboxes_{memory_.data() + fifos_start<Header, LocalRank>(local_ranks) + fifos_bytes(local_ranks, slot_bytes)},
       cookie_{random_secret()[0]},
       fifos_(static_cast<std::size_t>(local_ranks) * queue_count) {
   LocalRank& self = state_of(local_rank);
@@ -131,6 +143,21 @@ bool SharedHost::is_crowded() const {
   int cpus = 0;
   for (const auto& word : header().cpus) cpus += std::popcount(word.load());
   return local_ranks_ > std::min<double>(cpus, os::cpu_quota().value_or(cpus));
+}
+
+void SharedHost::note_cpu(int cpu) {
+  if (cpu_of(local_rank_) != cpu) state_of(local_rank_).cpu.store(cpu + 1, std::memory_order_relaxed);
+}
+
+int SharedHost::cpu_of(int local_rank) const { return state_of(local_rank).cpu.load(std::memory_order_relaxed) - 1; }
+
+cpu_set_t SharedHost::cpus_of_others() const {
+  cpu_set_t cpus;
+  CPU_ZERO(&cpus);
+  for (int local_rank = 0; local_rank < local_ranks_; ++local_rank) {
+    if (const int cpu = cpu_of(local_rank); cpu >= 0 && local_rank != local_rank_) CPU_SET(cpu, &cpus);
+  }
+  return cpus;
 }
 
 void SharedHost::publish(const Error& error) {

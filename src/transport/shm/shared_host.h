@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sched.h>
+
 #include <memory>
 #include <optional>
 #include <vector>
@@ -26,6 +28,13 @@ class SharedHost {
     return *fifos_[local_rank * queue_count + static_cast<int>(queue)];
   }
 
+  /// Each local rank has two buffers, for what it sends to all the others alike. Turns alternate
+  /// between them. Messages in the FIFOs must say when one may be read or written.
+  [[nodiscard]] std::byte* outbox(int local_rank, std::uint32_t turn) const {
+    return outboxes_ + (std::size_t{2} * local_rank + turn % 2) * outbox_bytes_;
+  }
+  [[nodiscard]] std::size_t outbox_bytes() const { return outbox_bytes_; }
+
   /// Marks this local rank as taken for as long as the calling thread lives, or until it calls `leave`. The kernel
   /// takes the mark away if the process dies, whatever its children inherited.
   void arrive();
@@ -42,6 +51,11 @@ class SharedHost {
 
   /// Whether the host's ranks outnumber the CPUs that they may use, or that this one's quota is worth.
   [[nodiscard]] bool is_crowded() const;
+  /// Tells the others on which CPU this local rank runs, or -1 for none. That is only a hint: ranks move unnoticed.
+  void note_cpu(int cpu);
+  [[nodiscard]] int cpu_of(int local_rank) const;
+  /// The CPUs that the other local ranks have noted.
+  [[nodiscard]] cpu_set_t cpus_of_others() const;
 
   /// The first failure that any local rank has published.
   void publish(const Error& error);
@@ -62,6 +76,8 @@ class SharedHost {
   os::MemoryMap memory_;
   int local_rank_;
   int local_ranks_;
+  std::size_t outbox_bytes_;
+  std::byte* outboxes_;
   std::uint64_t cookie_;  ///< peers read this to prove that a process id means this process to them
   std::vector<std::unique_ptr<ShmFifo>> fifos_;
 };

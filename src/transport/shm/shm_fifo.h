@@ -49,6 +49,8 @@ class ShmFifo final : public Fifo {
   [[nodiscard]] bool peer_is_gone() const override { return peers_.gone.load(std::memory_order_acquire) != 0; }
 
   static constexpr std::size_t inline_bytes = 48;
+  /// A message of up to this size is fetched while its flag is awaited, which saves a trip between the cores.
+  static constexpr std::size_t most_expected_bytes = 1024;
   /// Sends the claimed message straight from `data`, if it has at most `inline_bytes`.
   void post_inline(const std::byte* data, std::size_t bytes, std::uint32_t signature);
   /// Makes the claimed message an answer of the received one's length, to be written over that. Returns where to write.
@@ -70,8 +72,6 @@ class ShmFifo final : public Fifo {
   };
   struct Head;
   struct Queue;
-
-  static constexpr std::size_t most_expected_bytes = 1024;
 
   static constexpr int shift_of(std::uint32_t message) { return static_cast<int>(message % fifo_slots * 4); }
   static constexpr std::uint32_t entry(std::uint32_t table, std::uint32_t message) {
