@@ -65,7 +65,7 @@ weft_test(plan LINKS weft_plan SOURCES plan/algorithms_test.cpp plan/bounds_test
 weft_test(host LINKS weft_host weft_highway SOURCES host/formats_test.cpp host/rms_norm_test.cpp host/simd_test.cpp)
 weft_test(transport LABEL threads LINKS weft_transport SOURCES
           transport/contention_test.cpp transport/listener_test.cpp transport/network_test.cpp
-          transport/shm_fifo_test.cpp)
+          transport/shm_fifo_test.cpp transport/tcp_stream_test.cpp)
 if(WEFT_GPU_TARGETS)
   add_subdirectory(model)
   add_library(test_ranks STATIC support/evidence.cpp support/norm_case.cpp support/ranks.cpp)

@@ -36,6 +36,8 @@ constexpr Costs small_kernel_costs{.channel_gb_per_s = 150, .call_us = 2.6, .tic
 
 /// Measured by tests/rails/proxy_cost.cpp.
 constexpr double proxy_message_us = 1.1;
+/// A CPU's system calls for a message each way over TCP: two ranks on loopback exchange 32 KiB in about this time.
+constexpr double network_tick_us = 12;
 
 std::uint32_t slot_bytes_within(std::uint64_t budget, std::uint64_t slots, std::uint32_t least, std::uint32_t most) {
   return static_cast<std::uint32_t>(
@@ -57,7 +59,7 @@ Engine Engine::cpu(int peers, int all_peers) {
            .lag = 2},
           {.interpreter = {.channel_gb_per_s = 30,
                            .call_us = 0.03,
-                           .tick_us = all_peers > peers ? 1 : 0.3,  // the network takes system calls
+                           .tick_us = all_peers > peers ? network_tick_us : 0.3,
                            .message_us = 0.04,
                            .step_us = 0.01}}};
 }

@@ -87,7 +87,7 @@ constexpr std::array table{
                   value, {{"auto", automatic}, {"shm", shm}, {"tcp", tcp}, {"verbs", verbs}});
             }},
     Setting{"WEFT_TCP_STREAMS", "1 to 16", "2", Scope::job,
-            "TCP connections to each peer. Only large messages are spread over them.",
+            "TCP connections to each peer. Only large messages are spread over them, while one alone is too slow.",
             [](std::string_view value, Settings& into) { into.tcp_streams = integer(value, 1, 16); }},
     Setting{"WEFT_STRICT", "0 or 1", "0", Scope::rank,
             "Make it an error, not a warning, when GPU data goes over TCP or is staged in host memory.",

@@ -158,6 +158,13 @@ Socket::Delivery Socket::delivery() const {
   return (quiet >= *silence_limit_ && is_unanswered) || is_stuck ? Delivery::silent : Delivery::under_way;
 }
 
+double Socket::delivered_bytes_per_s() const {
+  tcp_info info{};
+  socklen_t length = sizeof info;
+  return getsockopt(fd(), IPPROTO_TCP, TCP_INFO, &info, &length) == 0 ? static_cast<double>(info.tcpi_delivery_rate)
+                                                                      : 0;
+}
+
 bool Socket::wait_for(short events, Deadline deadline) const {
   pollfd watch{fd(), events, 0};
   for (Deadline next_check;

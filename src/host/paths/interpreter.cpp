@@ -7,6 +7,16 @@
 
 namespace weft::host {
 
+namespace {
+
+const plan::Operand* first_from_a_peer(std::span<const plan::Operand> sources) {
+  const auto found =
+      std::ranges::find_if(sources, [](const auto& source) { return source.peer != plan::Operand::local; });
+  return found != sources.end() ? &*found : nullptr;
+}
+
+}  // namespace
+
 struct Interpreter::Run {
   const plan::Schedule& schedule;
   const plan::Pipeline& pipeline;
@@ -59,25 +69,30 @@ void Interpreter::run_with_network(const Run& run, std::uint64_t ticks) try {
   throw;
 }
 
-/// Of each of the tick's messages, one piece that is only copied to the output.
+/// Of each of the tick's messages, one piece whose step writes the output. A piece that is only copied comes first. A
+/// term of a sum is summed where it lands, which keeps the slot out of the cache.
 void Interpreter::offer_landings(const Run& run, std::uint64_t tick) {
   const plan::Schedule& schedule = run.schedule;
   const plan::Stages active = run.pipeline.active(tick, run.pipeline.rounds);
   const auto landed = [&](std::size_t peer) -> auto& { return landings_[peer].by_tick[tick % transport::fifo_slots]; };
-  for (std::size_t peer = 0; peer < run.peers.size(); ++peer) landed(peer) = nullptr;
-  for (std::uint32_t i = schedule.steps_before[active.begin]; i < schedule.steps_before[active.end]; ++i) {
-    const plan::Step& step = schedule.steps[i];
-    const plan::Operand& from = schedule.sources(step).front();
+  const auto offer = [&](const plan::Step& step) {
+    const plan::Operand* from = first_from_a_peer(schedule.sources(step));
     const plan::Operand& to = schedule.destinations(step).back();
-    if (step.sources > 1 || from.peer == plan::Operand::local || to.peer != plan::Operand::local) continue;
+    if (from == nullptr || to.peer != plan::Operand::local || landed(from->peer) != nullptr) return;
     const plan::Extent extent = run.pipeline.extent(step, 0, tick);
     const transport::Landing landing{
         run.call.output + to.where * run.call.block_bytes + extent.offset,
-        (from.where - schedule.received_from(from.peer)[active.begin]) * run.pipeline.wire_grain_bytes,
+        (from->where - schedule.received_from(from->peer)[active.begin]) * run.pipeline.wire_grain_bytes,
         static_cast<std::uint32_t>(extent.bytes), run.signature};
-    if (landed(from.peer) == nullptr &&
-        run.peers[from.peer].fifo->receive_in_place(landings_[from.peer].messages, landing)) {
-      landed(from.peer) = &step;
+    if (run.peers[from->peer].fifo->receive_in_place(landings_[from->peer].messages, landing)) {
+      landed(from->peer) = &step;
+    }
+  };
+  for (std::size_t peer = 0; peer < run.peers.size(); ++peer) landed(peer) = nullptr;
+  for (const bool sums : {false, true}) {
+    if (sums && run.call.in_place) break;  // the output still holds this rank's own term
+    for (std::uint32_t i = schedule.steps_before[active.begin]; i < schedule.steps_before[active.end]; ++i) {
+      if ((schedule.steps[i].sources > 1) == sums) offer(schedule.steps[i]);
     }
   }
   for (std::size_t peer = 0; peer < run.peers.size(); ++peer) {
@@ -145,17 +160,18 @@ inline void Interpreter::run_step(const Run& run, const plan::Step& step, std::u
                        : reinterpret_cast<const std::byte*>(run.peers[source.peer].in + source.where * grain),
                    source.terms};
   }
-  const bool has_landed = run.offers_landings && sources[0].peer != plan::Operand::local &&
-                          landings_[sources[0].peer].by_tick[tick % transport::fifo_slots] == &step;
-  if (has_landed) {
-    sources_[0].data = run.call.output + in_block(destinations.back());
+  const plan::Operand* from = run.offers_landings ? first_from_a_peer(sources) : nullptr;
+  const bool has_landed = from != nullptr && landings_[from->peer].by_tick[tick % transport::fifo_slots] == &step;
+  if (has_landed) sources_[from - sources.data()].data = run.call.output + in_block(destinations.back());
+  const bool is_in_output = has_landed && sources.size() == 1;
+  if (is_in_output) {
     destinations = destinations.first(destinations.size() - 1);
     if (destinations.empty()) return;
   }
   // A piece of the caller's memory that starts a message may go without being copied, unless it will be overwritten.
   const bool may_send_in_place =
-      has_landed || (sources.size() == 1 && sources[0].peer == plan::Operand::local && !run.call.in_place &&
-                     !run.call.factor.applies && !run.call.request.is_compressed());
+      is_in_output || (sources.size() == 1 && sources[0].peer == plan::Operand::local && !run.call.in_place &&
+                       !run.call.factor.applies && !run.call.request.is_compressed());
   std::size_t count = 0;
   for (const plan::Operand& destination : destinations) {
     if (destination.peer == plan::Operand::local) {
@@ -173,7 +189,7 @@ inline void Interpreter::run_step(const Run& run, const plan::Step& step, std::u
   const Job job{{sources_.data(), sources.size()},
                 {destinations_.data(), count},
                 extent.bytes,
-                run.streaming && destinations.back().peer == plan::Operand::local ? 1U : 0U};
+                run.streaming && !has_landed && destinations.back().peer == plan::Operand::local ? 1U : 0U};
   if (sources.size() == 1) {
     copy(job);
   } else {

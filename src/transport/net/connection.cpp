@@ -11,9 +11,8 @@ namespace weft::transport {
 namespace {
 
 constexpr std::uint32_t max_fragments = 32;
-/// Smaller fragments would cost more in requests or system calls than another path gains.
+/// Smaller fragments would cost more in requests than another rail gains.
 constexpr std::uint32_t least_rdma_fragment = 8 << 10;
-constexpr std::uint32_t least_tcp_fragment = 128 << 10;
 /// When it closes. The peer may not make its call until this rank has gone on.
 constexpr std::chrono::milliseconds wait_for_grants{100};
 
@@ -96,7 +95,7 @@ void Connection::post(std::uint32_t queue, std::uint32_t bytes, std::uint32_t si
 /// Over the links in `live_`, or else TCP.
 void Connection::dispatch(const Posting& posting) {
   const bool rdma = !live_.empty();
-  const auto paths = static_cast<std::uint32_t>(rdma ? live_.size() : tcp_.streams());
+  const auto paths = static_cast<std::uint32_t>(rdma ? live_.size() : tcp_.useful_streams());
   const std::uint32_t shares = std::clamp(posting.bytes / (rdma ? least_rdma_fragment : least_tcp_fragment), 1U, paths);
   const std::uint32_t share = (posting.bytes + shares - 1) / shares;
   std::vector<Fragment>& fragments = outgoing_[fifo_memory_.slot_of(posting.queue, posting.sequence)].fragments;

@@ -24,6 +24,11 @@ class TcpLink {
   void judge_endings(bool has_moved);
 
   [[nodiscard]] std::size_t streams() const { return streams_.size(); }
+  /// Over how many to spread a large message. More streams lift the network's limit on one flow, but cost CPU time.
+  /// A stream that has ended dooms the link, and using it fails the present call instead of some later one.
+  [[nodiscard]] std::size_t useful_streams() const {
+    return streams_.front().keeps_up() && !partly_ended_at_ ? 1 : streams_.size();
+  }
   /// `payload` must stay valid until the link is idle.
   void send(const Frame& frame, const std::byte* payload, std::size_t stream = 0) {
     streams_[stream].send(frame, payload);

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 namespace weft::transport {
 namespace {
@@ -98,14 +99,25 @@ void TcpStream::broke(int error_number) {
   close();
 }
 
+// A rank that exchanges data spends most of its time on reading and summing, so a third of the rate at which it writes
+// is enough. Acknowledgements are late whenever the peer is busy, so one good sample outweighs many others.
+void TcpStream::judge_pace(bool took_all, std::size_t bytes, Clock::duration time) {
+  constexpr int writes_remembered = 32;
+  const double written_per_s = static_cast<double>(bytes) / std::chrono::duration<double>{time}.count();
+  const bool is_fast = took_all && 3 * socket_.delivered_bytes_per_s() >= written_per_s;
+  trusted_writes_ = is_fast ? writes_remembered : std::max(trusted_writes_ - 1, 0);
+}
+
 bool TcpStream::write() {
   if (queue_.empty() || !has_socket() || awaits_redial()) return false;
   std::array<iovec, 32> parts;  // NOLINT(cppcoreguidelines-pro-type-member-init): filled below
   std::size_t count = 0;
+  std::size_t offered = 0;
   std::size_t skip = written_;
   const auto add = [&](const void* data, std::size_t bytes) {
     const std::size_t skipped = std::min(skip, bytes);
     skip -= skipped;
+    offered += bytes - skipped;
     if (bytes > skipped) parts[count++] = {static_cast<char*>(const_cast<void*>(data)) + skipped, bytes - skipped};
   };
   for (auto item = queue_.begin(); item != queue_.end() && count + 2 <= parts.size(); ++item) {
@@ -113,10 +125,14 @@ bool TcpStream::write() {
     add(item->payload, item->bytes);
   }
   const msghdr message{.msg_iov = parts.data(), .msg_iovlen = count};
+  const bool is_large = offered >= least_tcp_fragment;
+  const Clock::time_point start = is_large ? Clock::now() : Clock::time_point{};
   const ssize_t sent = sendmsg(socket_.fd(), &message, MSG_NOSIGNAL);
+  const int error = errno;
+  if (is_large) judge_pace(std::cmp_equal(sent, offered), offered, Clock::now() - start);
   if (sent < 0) {
-    if (errno != EAGAIN && errno != EINTR) {
-      broke(errno);
+    if (error != EAGAIN && error != EINTR) {
+      broke(error);
     } else if (is_connecting() && Clock::now() > dialled_->deadline) {
       broke(ETIMEDOUT);
     }

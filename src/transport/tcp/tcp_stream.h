@@ -8,6 +8,9 @@
 
 namespace weft::transport {
 
+/// A smaller share of a message would cost more in system calls than another stream gains.
+inline constexpr std::uint32_t least_tcp_fragment = 128 << 10;
+
 /// Frames over one TCP socket, without ever blocking. They can be queued before there is a socket.
 class TcpStream {
  public:
@@ -57,6 +60,8 @@ class TcpStream {
   [[nodiscard]] bool is_acknowledged() const {
     return !has_socket() || socket_.delivery() == Socket::Delivery::acknowledged;
   }
+  /// Whether this one flow has lately delivered about as fast as the rank can feed it.
+  [[nodiscard]] bool keeps_up() const { return trusted_writes_ > 0; }
   void watch(std::vector<pollfd>& descriptors) const;
 
  private:
@@ -78,6 +83,7 @@ class TcpStream {
 
   [[nodiscard]] bool awaits_redial() const { return dialled_ && dialled_->again_at; }
   void redial(Clock::time_point now);
+  void judge_pace(bool took_all, std::size_t bytes, Clock::duration time);
   void consume(FrameSink& sink);
   void broke(int error_number);
 
@@ -90,11 +96,12 @@ class TcpStream {
   std::optional<Error> dial_error_;
   std::optional<Deadline> next_delivery_check_;  ///< while something may be unacknowledged
   bool refuses_writes_ = false;
+  int trusted_writes_ = 0;  ///< how many more large writes may lag before the stream no longer keeps up
   std::deque<Outgoing> queue_;
   std::size_t written_ = 0;  ///< of the first in the queue
 
   /// Small frames arrive here, many in one read. The rest of a large payload is read straight into its place.
-  std::vector<std::byte> stash_ = std::vector<std::byte>(4096);
+  std::vector<std::byte> stash_ = std::vector<std::byte>(32 << 10);
   std::size_t stashed_ = 0;
   std::optional<Frame> current_;
   std::byte* target_ = nullptr;
