@@ -39,6 +39,8 @@ def output_of(*command: str | Path, folder: Path = ROOT) -> str:
 
 def sources_under(paths: list[str]) -> list[str]:
     names = output_of("git", "ls-files", "--cached", "--others", "--exclude-standard", "--", *paths).splitlines()
+    # The benchmark's own sources need the headers of peers that only it installs.
+    names = [name for name in names if not name.startswith("scripts/benchmarks/")]
     return [name for name in names if name.endswith(".cpp") and (ROOT / name).exists()]
 
 

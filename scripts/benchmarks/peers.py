@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 PERF = ROOT / "build/release/perf"
 INSTALLED = ROOT / "build/peers"
+ONECCL_SHIM = INSTALLED / "oneccl/shim.so"
 SIZES = [8 * 4**step for step in range(13)]
 
 Command = tuple[list[str], dict[str, str]]
@@ -20,6 +21,7 @@ class Scenario:
     ranks: int = 2
     tcp: bool = False
     library_memory: bool = False
+    is_loaded: bool = False  # a busy process runs on each core, and the ranks are not pinned
 
     @property
     def is_oversubscribed(self) -> bool:
@@ -32,6 +34,7 @@ SCENARIOS = {
     "tcp": Scenario("2 ranks, TCP", tcp=True),
     "4": Scenario("4 ranks, shared memory", ranks=4),
     "8": Scenario("8 ranks, shared memory", ranks=8),
+    "busy": Scenario("2 ranks, shared memory, a busy process on each core", is_loaded=True),
 }
 
 
@@ -43,7 +46,8 @@ class Peer(ABC):
     settings: dict[str, str] = field(default_factory=dict)
 
     def can_run(self, scenario: Scenario) -> bool:
-        return self.home.is_dir()
+        # Beside busy processes MPI's barrier, which starts each timed call, leaves the ranks time slices apart.
+        return self.home.is_dir() and not scenario.is_loaded
 
     @abstractmethod
     def command(self, collective: str, scenario: Scenario) -> Command: ...
@@ -100,11 +104,21 @@ class Mpich(Peer):
         return [*launcher, *binding, *self.perf(PERF / "mpich", collective, scenario)], settings
 
 
+class OneCcl(Mpich):
+    """It runs on Intel MPI, and `oneccl.cpp` puts it in the place of that library's collectives."""
+
+    def can_run(self, scenario: Scenario) -> bool:
+        return super().can_run(scenario) and ONECCL_SHIM.is_file()
+
+    def perf(self, folder: Path, collective: str, scenario: Scenario) -> list[str]:
+        return ["env", f"LD_PRELOAD={ONECCL_SHIM}", *super().perf(folder, collective, scenario)]
+
+
 class Gloo(Peer):
     """Both it and Weft are called through torch.distributed. Gloo always uses TCP."""
 
     def can_run(self, scenario: Scenario) -> bool:
-        return super().can_run(scenario) and not scenario.library_memory
+        return self.home.is_dir() and not scenario.library_memory
 
     def command(self, collective: str, scenario: Scenario) -> Command:
         where = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
@@ -115,11 +129,19 @@ class Gloo(Peer):
 
 UCC = {"OMPI_MCA_coll_ucc_enable": "1", "OMPI_MCA_coll_ucc_priority": "100"}
 INTEL = {"I_MPI_ROOT": str(INSTALLED / "intel"), "I_MPI_FABRICS": "shm"}
+# A worker thread would need a core of its own, and would spin while Weft is timed.
+ONECCL = {
+    "CCL_ROOT": str(ONECCL_SHIM.parent),
+    "CCL_ATL_TRANSPORT": "mpi",
+    "CCL_KVS_IFACE": "lo",
+    "CCL_WORKER_OFFLOAD": "0",
+}
 PEERS = {
     "openmpi4": OpenMpi("Open MPI 4", Path("/usr")),
     "openmpi5": OpenMpi("Open MPI 5", INSTALLED / "openmpi", settings={"OMPI_MCA_coll_ucc_enable": "0"}),
     "ucc": OpenMpi("Open MPI 5 + UCC", INSTALLED / "openmpi", settings=UCC),
     "mpich": Mpich("MPICH", INSTALLED / "mpich", "float,bfloat16"),
     "intel": Mpich("Intel MPI", INSTALLED / "intel", settings=INTEL),
+    "oneccl": OneCcl("oneCCL", INSTALLED / "intel", settings=INTEL | ONECCL),
     "gloo": Gloo("Gloo", INSTALLED / "weft", "float,bfloat16"),
 }

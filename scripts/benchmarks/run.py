@@ -1,11 +1,13 @@
 """Measures Weft beside other CPU libraries. On two cores, `--scenarios shm alloc` takes five minutes."""
 
 import argparse
+import contextlib
 import itertools
 import json
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,9 +22,22 @@ def output_of(command: list[str], settings: dict[str, str]) -> Any:
     return json.JSONDecoder().raw_decode(done.stdout, done.stdout.index("{"))[0]  # launchers add lines of their own
 
 
+@contextlib.contextmanager
+def busy_processes() -> Iterator[None]:
+    """One on each core. Each ends by itself if this process is killed."""
+    loop = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(100_000))"
+    with contextlib.ExitStack() as stack:
+        for cpu in os.sched_getaffinity(0):
+            process = stack.enter_context(subprocess.Popen([sys.executable, "-c", loop]))
+            stack.callback(process.kill)
+            os.sched_setaffinity(process.pid, {cpu})
+        yield
+
+
 def measure(peer: Peer, collective: str, scenario: Scenario) -> list[Sweep]:
     command, settings = peer.command(collective, scenario)
-    rows = output_of(command, {**settings, "WEFT_TRANSPORT": "tcp" if scenario.tcp else "shm"})["results"]
+    with busy_processes() if scenario.is_loaded else contextlib.nullcontext():
+        rows = output_of(command, {**settings, "WEFT_TRANSPORT": "tcp" if scenario.tcp else "shm"})["results"]
     if any(row["wrong"] or row.get("mpi_wrong") for row in rows):
         raise ValueError("a result was wrong")
     sweeps = []
