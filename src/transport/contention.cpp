@@ -19,7 +19,8 @@ constexpr int cheap_waits_to_acquit = 16;
 
 void Contention::note_wait(Clock::duration longest_yield, Clock::time_point now) {
   if (longest_yield < least_slice) {
-    if (cheap_waits_ < cheap_waits_to_acquit && ++cheap_waits_ == cheap_waits_to_acquit) next_hold_ = {};
+    cheap_waits_ = std::min(cheap_waits_ + 1, cheap_waits_to_acquit);
+    if (cheap_waits_ == cheap_waits_to_acquit) next_hold_ = {};
     return;
   }
   cheap_waits_ = 0;
