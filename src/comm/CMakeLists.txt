@@ -1,6 +1,6 @@
 weft_layer(comm
   SOURCES builder.cpp calls.cpp dispatcher.cpp epilogue.cpp gpu_fifos.cpp graphs.cpp group.cpp networks.cpp regroup.cpp
-          supervision.cpp suspension.cpp
+          relays.cpp supervision.cpp suspension.cpp
   USES gpu host
   LINKS Threads::Threads)
 

@@ -4,6 +4,7 @@
 
 #include "comm/gpu_fifos.h"
 #include "comm/networks.h"
+#include "comm/relays.h"
 #include "health/start_up.h"
 #include "observe/report.h"
 #include "observe/trace.h"
@@ -170,9 +171,16 @@ class Builder {
     if (!settings_.forces_network()) set_up_fifos(parts_.gpu->fifos(), bootstrap_, machine_->graph, settings_);
     JoinedNetwork joined;
     if (uses_network()) joined = join_network(bootstrap_, settings_, parts_.health, machine_.get());
+    gpu::Relays relays;
+    if (uses_network() && !settings_.forces_network()) {
+      relays = set_up_relays(
+          bootstrap_, {device, machine_->graph, engine.layout, parts_.gpu->fifos().gpu_bytes(), settings_.relays},
+          joined);
+    }
     bootstrap_.together([&] {
       if (joined.network) {
-        parts_.gpu->connect(std::move(joined.network), std::move(joined.handles), proxy_options(settings_, *machine_));
+        parts_.gpu->connect(std::move(joined.network), std::move(joined.handles), std::move(relays),
+                            proxy_options(settings_, *machine_));
       }
       parts_.gpu->finish_start_up(settings_.full_fences);
     });

@@ -11,6 +11,11 @@ namespace weft::comm {
 /// As `Bootstrap::all_gather`.
 using AllGather = std::function<bootstrap::Strings(const std::function<std::string()>&)>;
 
+/// Gives the handles of `host_ranks`, each from that rank's `allocate`. A rank allocates again for as long as a peer
+/// still maps other memory at its address, so it must keep what it allocated before.
+std::vector<gpu::FifoHandle> exchange_handles(const std::function<gpu::FifoHandle()>& allocate, int rank,
+                                              const std::vector<int>& host_ranks, const AllGather& all_gather);
+
 /// Allocates the FIFOs and maps those of `host_ranks`. Returns for each rank why it cannot map them, or nothing.
 bootstrap::Strings connect_fifos(gpu::Fifos& fifos, int rank, const std::vector<int>& host_ranks,
                                  const AllGather& all_gather);

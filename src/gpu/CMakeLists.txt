@@ -5,7 +5,8 @@ weft_layer(gpu
     backend.cpp code_object.cpp fifo_layout.cpp fifos.cpp host_signals.cpp launcher.cpp program.cpp shares.cpp
     stream_order.cpp timings.cpp transfer_batches.cpp paths/copy_engines.cpp paths/direct_kernel.cpp
     paths/small_kernel.cpp paths/small_norm.cpp proxy/collective_carrier.cpp proxy/nic_memory.cpp proxy/proxied_fifo.cpp
-    proxy/proxy.cpp proxy/registrations.cpp proxy/staging.cpp proxy/thread.cpp proxy/transfer_carrier.cpp
+    proxy/proxy.cpp proxy/registrations.cpp proxy/relays.cpp proxy/staging.cpp proxy/thread.cpp
+    proxy/transfer_carrier.cpp
   USES backend hip numeric transport)
 
 if(WEFT_GPU_TARGETS)

@@ -68,12 +68,13 @@ GpuBackend::GpuBackend(const hip::Device& device, std::unique_ptr<plan::Planner>
 }
 
 void GpuBackend::connect(std::unique_ptr<transport::Network> network, std::vector<transport::ConnectHandle> handles,
-                         Proxy::Options options) {
+                         Relays relays, Proxy::Options options) {
   if (layout_.slots != short_fifo_slots) fail(ErrorCode::internal, "the network cannot carry this engine's windows.");
   context_.has_proxy = true;
   const auto remote_peers = static_cast<std::uint32_t>(std::ranges::count(local_rank_of_, -1));
-  proxy_ = std::make_unique<Proxy>(runtime_, device_.number, layout_, remote_peers, std::move(network),
-                                   std::move(handles), health_, *order_, &signals_->gone(0), std::move(options));
+  proxy_ =
+      std::make_unique<Proxy>(runtime_, device_.number, layout_, remote_peers, std::move(network), std::move(handles),
+                              std::move(relays), health_, *order_, &signals_->gone(0), std::move(options));
   programs_->use(*proxy_);
 }
 

@@ -25,7 +25,7 @@ class GpuBackend final : public backend::Backend {
   [[nodiscard]] Fifos& fifos() { return *fifos_; }
   /// Reaches the ranks that have no local rank here through a proxy.
   void connect(std::unique_ptr<transport::Network> network, std::vector<transport::ConnectHandle> handles,
-               Proxy::Options options);
+               Relays relays, Proxy::Options options);
   /// After the FIFOs and the network are connected. Unless `all_fences`, it leaves out those that they do not need.
   void finish_start_up(bool all_fences);
 

@@ -1,6 +1,7 @@
 #include "plan/transfer_routes.h"
 
 #include <algorithm>
+#include <tuple>
 
 namespace weft::plan {
 namespace {
@@ -15,6 +16,12 @@ int holder_on(const Fabric& fabric, const std::vector<int>& path) {
   const auto found = std::ranges::find_if(
       choices, [&](int local_rank) { return allowed(path.front(), local_rank) && allowed(local_rank, path.back()); });
   return found != choices.end() ? *found : path.back();
+}
+
+bool is_over_xgmi(const Fabric& fabric, const Route& route) {
+  return route.kind != Route::Kind::forbidden && !route.resources.empty() &&
+         std::ranges::all_of(route.resources,
+                             [&](int resource) { return fabric.resources()[resource].xgmi_link >= 0; });
 }
 
 struct Share {
@@ -49,6 +56,31 @@ TransferRoutes::TransferRoutes(const Fabric& fabric, Forests& forests, std::uint
       }
     }
   }
+}
+
+std::vector<std::vector<int>> choose_rail_relays(const Fabric& fabric, std::span<const std::uint32_t> rails) {
+  std::vector<std::vector<int>> relays(rails.size());
+  std::vector<int> senders(rails.size());
+  for (int from = 0; from < fabric.local_ranks(); ++from) {
+    if (rails[from] == 0) continue;
+    const auto route_to = [&](int to) -> const Route& {
+      return fabric.route(fabric.site_of(from), fabric.site_of(to));
+    };
+    std::vector<int> candidates;
+    for (int to = 0; to < fabric.local_ranks(); ++to) {
+      if (rails[to] != 0 && is_over_xgmi(fabric, route_to(to))) candidates.push_back(to);
+    }
+    std::ranges::sort(candidates, {},
+                      [&](int to) { return std::tuple{route_to(to).resources.size(), senders[to], to}; });
+    std::uint32_t reached = rails[from];
+    for (const int to : candidates) {
+      if ((rails[to] & reached) != 0) continue;
+      reached |= rails[to];
+      relays[from].push_back(to);
+      ++senders[to];
+    }
+  }
+  return relays;
 }
 
 }  // namespace weft::plan

@@ -24,4 +24,11 @@ class TransferRoutes {
   std::vector<int> holders_;
 };
 
+/// For each local rank, the others through whose GPUs it sends on rails that are far from its own. `rails` has a bit
+/// for each rail near each local rank, and none for a rank that takes no part.
+///
+/// A rank has one relay for each rail that it can reach over xGMI alone. Where several GPUs are near a rail, it takes
+/// the nearest of them, and of those the one that has the fewest senders.
+std::vector<std::vector<int>> choose_rail_relays(const Fabric& fabric, std::span<const std::uint32_t> rails);
+
 }  // namespace weft::plan

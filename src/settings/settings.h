@@ -30,6 +30,7 @@ struct Settings {
   int most_channels = 0;
   bool copy_engines = false;
   bool full_fences = false;
+  bool relays = true;  ///< of sends to other hosts, through the GPU near their rail
   std::string trace_folder;
   std::string report_file;
   plan::SingleCopyPolicy single_copy = plan::SingleCopyPolicy::never;

@@ -224,6 +224,10 @@ constexpr std::array table{
         "NCCL_NET_PLUGIN", "list", "", Scope::rank,
         "The network plug-ins to try, by file or by the NAME in librccl-net-NAME.so; or none. Unset: librccl-net.so.",
         [](std::string_view value, Settings& into) { into.plugin.libraries = value; }},
+    Setting{
+        "NCCL_PXN_DISABLE", "0 or 1", "0", Scope::rank,
+        "Keep this rank's sends to other hosts off other GPUs, and theirs off its own. Any number but 0 counts as 1.",
+        [](std::string_view value, Settings& into) { into.relays = nccl_integer(value) == 0; }},
     Setting{"NCCL_SOCKET_IFNAME", "list", "", Scope::rank,
             "Prefixes of the network interfaces to use. A leading = means whole names, and ^ or ^= those to avoid.",
             [](std::string_view value, Settings& into) {

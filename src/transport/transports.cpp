@@ -25,7 +25,7 @@ Rails open_verbs_rails(const NetworkOptions& options) {
 
 std::span<const Transport> transports() {
   static const std::array all{Transport{open_plugin_rails, plugin_transport().why_unavailable},
-                              Transport{open_verbs_rails, verbs_transport().why_unavailable}};
+                              Transport{open_verbs_rails, verbs_transport().why_unavailable, true}};
   return all;
 }
 

@@ -44,12 +44,38 @@ TEST(Staging, AndTheFifosOfAHostFitInto254MiBAtAnyScale) {
               .layout;
       plan::Forests forests;
       const plan::TransferRoutes routes{{machine, gpus}, forests, layout.transfer_channels};
-      const gpu::Staging::Sizes staging{layout, 100'000};
-      EXPECT_LE(gpu::FifoLayout(layout, machine.gpu_count(), routes).bytes() + staging.in_bytes + staging.out_bytes,
-                254 << 20)
-          << name << " with " << most_channels << " channels";
+      const std::size_t fifo_bytes = gpu::FifoLayout(layout, machine.gpu_count(), routes).bytes();
+      const std::uint32_t room = gpu::Staging::RelaySlots::room(layout, fifo_bytes);
+      SCOPED_TRACE(text("{} with {} channels", name, most_channels));
+      for (const bool is_relay : {false, true}) {
+        const gpu::Staging::Sizes staging{layout, 100'000, is_relay};
+        const std::size_t held = is_relay ? room * gpu::Staging::RelaySlots::bytes_for_each(layout) : 0;
+        EXPECT_LE(fifo_bytes + staging.in_bytes + staging.out_bytes + held, 254 << 20);
+      }
+      // A relay has a sender from each other rail. On MI300X, each can send to two peers at once.
+      EXPECT_GE(room, (machine.nics.size() - 1) * (std::string_view{name} == "mi300x" ? 2 : 1));
     }
   }
+}
+
+std::vector<std::vector<int>> relays_on(const char* preset, const std::vector<int>& gpus,
+                                        const std::vector<std::uint32_t>& rails) {
+  return plan::choose_rail_relays({topology::preset(preset).value(), gpus}, rails);
+}
+
+TEST(RailRelays, AreTheNearestGpuOfEachOtherRail) {
+  // The GCDs of a package share a NIC. Links join 0 to 2, and 1 to 3.
+  EXPECT_THAT(relays_on("mi250x", {0, 1, 2, 3}, {1, 1, 2, 2}),
+              ElementsAre(ElementsAre(2), ElementsAre(3), ElementsAre(0), ElementsAre(1)));
+}
+
+TEST(RailRelays, ShareTheSendersOfTheirRail) {
+  EXPECT_THAT(relays_on("mi300x", {0, 1, 2, 3}, {1, 1, 2, 2}),
+              ElementsAre(ElementsAre(2), ElementsAre(3), ElementsAre(0), ElementsAre(1)));
+}
+
+TEST(RailRelays, AreNotReachedOverPcie) {
+  EXPECT_THAT(relays_on("mi210", {0, 1, 4}, {1, 2, 4}), ElementsAre(ElementsAre(1), ElementsAre(0), IsEmpty()));
 }
 
 /// Rank 0 and more peers than the staging has slots for. They share GPUs, where one's copy could wait behind another's

@@ -226,7 +226,8 @@ void* import_region(const IpcHandle& handle, int device) {
   }
   weft::os::Descriptor file{open(weft::text("/proc/{}/fd/{}", exported.pid, exported.fd).c_str(), O_RDWR | O_CLOEXEC)};
   require(file && inode_of(file) == exported.inode);
-  auto allocation = std::make_unique<Allocation>(std::move(file), Kind::device, exported.type, device, true);
+  auto allocation = std::make_unique<Allocation>(std::move(file), Kind::device, exported.type, device, true,
+                                                 setting("HIPSIM_PEER_MEMORY", 0) == 0);
   allocation->region.home = exported.home;
   allocation->origin = origin;
   return memory().add(std::move(allocation));

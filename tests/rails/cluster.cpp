@@ -6,10 +6,15 @@
 namespace weft::test {
 namespace {
 
-bool is_gpu_memory(const void* address) {
+std::optional<int> find_gpu(const void* address) {
   constexpr int device_memory = 2;  // hipMemoryTypeDevice
   hip::PointerAttributes attributes{};
-  return hipsim().tolerate(hipsim().pointer_get_attributes(&attributes, address)) && attributes.type == device_memory;
+  if (!hipsim().tolerate(hipsim().pointer_get_attributes(&attributes, address)) || attributes.type != device_memory) {
+    return std::nullopt;
+  }
+  hip::IpcHandle handle{};
+  const bool is_own = hipsim().tolerate(hipsim().ipc_get_mem_handle(&handle, const_cast<void*>(address)));
+  return is_own ? attributes.device : gpu_of_another_process;
 }
 
 }  // namespace
@@ -17,7 +22,7 @@ bool is_gpu_memory(const void* address) {
 // This throws, and so ends the program, if Weft has left a device open.
 Cluster::~Cluster() { install({}); }
 
-void Cluster::install(const std::vector<Port>& ports) { mock_verbs::install(ports, is_gpu_memory); }
+void Cluster::install(const std::vector<Port>& ports) { mock_verbs::install(ports, find_gpu); }
 
 std::vector<Port> Cluster::on_each(std::string_view hosts, const std::vector<Port>& ports) {
   std::vector<Port> all;

@@ -10,6 +10,9 @@ using mock_verbs::counts_of;
 using mock_verbs::Link;
 using mock_verbs::Port;
 
+/// Stands for the GPU's number in the counts, where memory is imported.
+inline constexpr int gpu_of_another_process = -1;
+
 /// Hosts with made-up NICs. A process warns once about a rail and remembers its vetting, so each test has its own
 /// device names.
 class Cluster : public ::testing::Test {

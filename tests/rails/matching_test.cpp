@@ -116,6 +116,17 @@ TEST(RailChoice, PrefersRailsNearBothRanksThenNearEither) {
   EXPECT_THAT(between(0b0001, 0, 0), IsEmpty());
 }
 
+TEST(RailChoice, SendsOnTheReceiversRailWhereTheSenderHasARelayForIt) {
+  using enum ChosenRail::Sender;
+  const auto with_relays = [](std::uint32_t of_lower, std::uint32_t of_higher, std::uint32_t higher_near = 0b0100) {
+    return choose_rails({.usable_rails = 0b1111, .near_rails = 0b0001, .relay_rails = of_lower},
+                        {.usable_rails = 0b1111, .near_rails = higher_near, .relay_rails = of_higher});
+  };
+  EXPECT_THAT(with_relays(0b1110, 0b1011), ElementsAre(ChosenRail{0, false, higher}, ChosenRail{2, false, lower}));
+  EXPECT_THAT(with_relays(0b1010, 0b1011), ElementsAre(ChosenRail{0, false}, ChosenRail{1, true}));
+  EXPECT_THAT(with_relays(0b1110, 0b1010, 0b0101), ElementsAre(ChosenRail{0, false}, ChosenRail{1, true}));
+}
+
 TEST(RailChoice, GivesALoneRailTheNextSharedOneAsItsStandby) {
   EXPECT_THAT(between(0b0010, 0b0010, 0b1011), ElementsAre(ChosenRail{1, false}, ChosenRail{3, true}));
   EXPECT_THAT(between(0b1000, 0b1000, 0b1110), ElementsAre(ChosenRail{3, false}, ChosenRail{1, true}));

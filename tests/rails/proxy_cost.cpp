@@ -101,7 +101,7 @@ class Rank {
 };
 
 void measure() {
-  mock_verbs::install({{.device = "nic0"}}, [](const void*) { return false; });
+  mock_verbs::install({{.device = "nic0"}}, [](const void*) { return std::nullopt; });
   const transport::Secret secret = transport::random_secret();
   Rank first{0, secret};
   Rank second{1, secret};

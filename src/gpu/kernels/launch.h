@@ -48,9 +48,10 @@ struct alignas(128) Mailbox {
   std::uint64_t flags[max_slots];  ///< signature << 32 | the number of the message in that slot, plus 1
   std::uint32_t released;          ///< how many of the reader's messages the writer has finished with
   std::uint32_t bytes[max_slots];  ///< the length of each message, for the network proxy
-  /// Where the slots are that the proxy has lent to a transfer, from `FifoPair::in` and `FifoPair::out`.
+  /// Where the slots are that the proxy has lent to a transfer, from `FifoPair::in` and `FifoPair::out`. Those to send
+  /// from may be on another GPU, at any address, so their offset wraps round.
   std::uint32_t in_offset;
-  std::uint32_t out_offset;
+  std::uint64_t out_offset;
   /// If the writer offers its buffers for a call: the flag of its next message, and then its input and its output as
   /// the reader addresses them, each under a tag. Otherwise 0.
   alignas(64) std::uint64_t offer[3];

@@ -124,7 +124,8 @@ class TransferChannel {
     gone_ = false;
     if (must_acquire(launch_.context, !sends())) device::acquire();
     if (fifos_.is_proxied && bytes_ == 0) {
-      lent_offset_ = device::load_relaxed(sends() ? &fifos_.inbox->out_offset : &fifos_.inbox->in_offset);
+      lent_offset_ =
+          sends() ? device::load_relaxed(&fifos_.inbox->out_offset) : device::load_relaxed(&fifos_.inbox->in_offset);
     }
     slot = slots_.address(sends() ? fifos_.out : fifos_.in, fifos_, message_) + lent_offset_;
     if (sends() || flag == flag_of(transfer_.signature, message_)) return true;
@@ -139,8 +140,8 @@ class TransferChannel {
   Link* link_ = nullptr;
   FifoPair fifos_{.slot_bytes = copy_chunk_bytes};
   std::uint64_t offset_ = 0;
+  std::uint64_t lent_offset_ = 0;
   std::uint32_t bytes_ = 0;  ///< of the latest chunk
-  std::uint32_t lent_offset_ = 0;
   std::uint32_t message_ = 0;
   std::uint32_t since_ = 0;  ///< as `may_wait` keeps it
   bool gone_ = false;

@@ -46,6 +46,9 @@ class ProxiedFifo {
   }
   [[nodiscard]] bool has_received_all() const { return released_ == to_receive_; }
 
+  /// Whether the slots to send from will come free without any further call of either rank.
+  [[nodiscard]] bool is_finishing_sends() const { return posted_ == to_send_ && connection_->has_all_grants(queue_); }
+
   /// Frees the slots to send from, if all that is in them only waits for grants. Returns whether it did.
   [[nodiscard]] bool send_rest_early() { return posted_ == to_send_ && connection_->send_early(queue_); }
 

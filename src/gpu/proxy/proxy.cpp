@@ -23,12 +23,13 @@ constexpr std::size_t least_in_place_bytes = 64 << 10;
 }  // namespace
 
 Proxy::Proxy(const hip::Runtime& runtime, int device, const plan::BufferLayout& buffers, std::uint32_t remote_peers,
-             std::unique_ptr<transport::Network> network, std::vector<transport::ConnectHandle> handles,
+             std::unique_ptr<transport::Network> network, std::vector<transport::ConnectHandle> handles, Relays relays,
              transport::Health& health, const StreamOrder& order, std::uint32_t* gone, Options options)
     : runtime_{runtime},
       device_{device},
       buffers_{buffers},
-      sizes_{buffers, remote_peers},
+      relays_{std::move(relays)},
+      sizes_{buffers, remote_peers, relays_.held_bytes() > 0},
       health_{health},
       order_{order},
       gone_{gone},
@@ -120,8 +121,9 @@ std::vector<Link> Proxy::collective_links(plan::Rank peer, plan::NetworkSlots sl
 
 std::vector<Link> Proxy::transfer_links(plan::Rank peer) {
   transport::Connection& connection = connect(peer);
+  const Staging::RelaySlots relay = relays_.slots_for(peer, *network_);
   const std::scoped_lock lock{network_->mutex()};
-  return staging_->transfer_links(peer, connection);
+  return staging_->transfer_links(peer, connection, relay);
 }
 
 ProgramBell Proxy::add_program(const plan::Schedule& schedule, std::span<const plan::NetworkSlots> slots) {
@@ -133,8 +135,10 @@ void Proxy::register_buffer(const std::byte* data, std::size_t bytes) {
   if (is_on_gpu_) registrations_.add(data, bytes);
 }
 
-/// A send that fits its slots ends before the receive has begun, and a program may count on that.
+/// A send that fits its slots ends before the receive has begun, and a program may count on that. One with a relay
+/// leaves through a NIC that is far from the buffer.
 bool Proxy::can_move_in_place(const plan::PeerTransfer& transfer) {
+  if (transfer.sends && relays_.slots_for(transfer.peer, *network_).peers > 0) return false;
   const std::size_t slots_hold =
       std::size_t{buffers_.transfer_channels} * short_fifo_slots * buffers_.network_slot_bytes;
   return (transfer.sends ? transfer.bytes > slots_hold : transfer.bytes >= least_in_place_bytes) &&

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "gpu/proxy/registrations.h"
+#include "gpu/proxy/relays.h"
 #include "gpu/proxy/staging.h"
 #include "gpu/proxy/thread.h"
 #include "gpu/stream_order.h"
@@ -46,7 +47,7 @@ class Proxy final : private ProxyThread::Client {
   /// The device must be current, for the other members too. `order` tells which kernels may run. `gone` has a word for
   /// each rank, which is set when that rank leaves.
   Proxy(const hip::Runtime& runtime, int device, const plan::BufferLayout& buffers, std::uint32_t remote_peers,
-        std::unique_ptr<transport::Network> network, std::vector<transport::ConnectHandle> handles,
+        std::unique_ptr<transport::Network> network, std::vector<transport::ConnectHandle> handles, Relays relays,
         transport::Health& health, const StreamOrder& order, std::uint32_t* gone, Options options);
   Proxy(const Proxy&) = delete;
   Proxy& operator=(const Proxy&) = delete;
@@ -63,7 +64,9 @@ class Proxy final : private ProxyThread::Client {
   /// Whether the NIC can move a transfer without staging.
   [[nodiscard]] bool can_move_in_place(const plan::PeerTransfer& transfer);
 
-  [[nodiscard]] std::size_t gpu_bytes() const { return is_on_gpu_ && out_ ? in_->bytes + out_->bytes : 0; }
+  [[nodiscard]] std::size_t gpu_bytes() const {
+    return relays_.held_bytes() + (is_on_gpu_ && out_ ? in_->bytes + out_->bytes : 0);
+  }
   void hang_up() { network_->hang_up(); }
 
  private:
@@ -79,6 +82,7 @@ class Proxy final : private ProxyThread::Client {
   const hip::Runtime& runtime_;
   int device_;
   plan::BufferLayout buffers_;
+  Relays relays_;
   Staging::Sizes sizes_;
   transport::Health& health_;
   const StreamOrder& order_;

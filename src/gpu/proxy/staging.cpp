@@ -9,6 +9,8 @@ namespace {
 /// A send keeps its slots until it is received, which may be after its launch has ended. With some to spare, few
 /// sends have to go early.
 constexpr std::uint32_t most_senders = max_remote_peers_at_once + max_remote_peers_at_once / 2;
+/// With the first 2 MiB for programs, a communicator then stays within 256 MiB of a GPU.
+constexpr std::size_t most_gpu_bytes = 254 << 20;
 
 std::size_t collective_slots_of(const plan::BufferLayout& layout, std::uint32_t channel) {
   return std::size_t{channel} * short_fifo_slots * layout.shared_network_bytes;
@@ -20,12 +22,23 @@ std::size_t pool_bytes(const plan::BufferLayout& layout, std::uint32_t peers) {
 
 }  // namespace
 
-Staging::Sizes::Sizes(const plan::BufferLayout& layout, std::uint32_t remote_peers)
-    : senders{std::min(remote_peers, most_senders)},
+Staging::Sizes::Sizes(const plan::BufferLayout& layout, std::uint32_t remote_peers, bool is_relay)
+    : senders{std::min(remote_peers, is_relay ? max_remote_peers_at_once : most_senders)},
       receivers{std::min(remote_peers, max_remote_peers_at_once)},
       collective_bytes{collective_slots_of(layout, layout.channels)},
       in_bytes{collective_bytes + layout.transfer_channels * pool_bytes(layout, receivers)},
       out_bytes{collective_bytes + layout.transfer_channels * pool_bytes(layout, senders)} {}
+
+std::size_t Staging::RelaySlots::bytes_for_each(const plan::BufferLayout& layout) {
+  return layout.transfer_channels * pool_bytes(layout, 1);
+}
+
+/// Where peers are spread evenly over the rails, a relay carries as much as one rank's launch.
+std::uint32_t Staging::RelaySlots::room(const plan::BufferLayout& layout, std::size_t fifo_bytes) {
+  const Sizes own{layout, max_remote_peers_at_once, true};
+  const std::size_t left = most_gpu_bytes - std::min(most_gpu_bytes, fifo_bytes + own.in_bytes + own.out_bytes);
+  return static_cast<std::uint32_t>(std::min<std::size_t>(left / bytes_for_each(layout), max_remote_peers_at_once));
+}
 
 template <typename T>
 std::span<T> Staging::make_pinned(std::size_t count) {
@@ -56,7 +69,10 @@ Staging::Staging(const plan::BufferLayout& layout, const Sizes& sizes, std::byte
                                            sizes.receivers};
     transfer_carriers_.emplace_back(
         options, transfer_bells_.subspan(std::size_t{channel} * transfer_bells, transfer_bells),
-        [this, channel](int peer) -> ProxiedFifo& { return transfer_fifos_.at(peer)[channel]; });
+        [this, channel](int rank) -> TransferCarrier::Peer {
+          TransferPeer& peer = transfer_peers_.at(rank);
+          return {&peer.fifos[channel], peer.relay.empty() ? nullptr : &peer.relay[channel]};
+        });
   }
 }
 
@@ -86,9 +102,21 @@ std::vector<Link> Staging::collective_links(plan::Rank peer, transport::Connecti
   return links;
 }
 
-std::vector<Link> Staging::transfer_links(plan::Rank peer, transport::Connection& connection) {
-  std::vector<Link> links = add_fifos(transfer_fifos_[peer], connection, layout_.channels, layout_.transfer_channels,
-                                      layout_.network_slot_bytes);
+std::span<TransferCarrier::Pool> Staging::pools_in(RelaySlots relay) {
+  if (relay.peers == 0) return {};
+  std::vector<TransferCarrier::Pool>& pools = relay_pools_[relay.first];
+  while (pools.size() < layout_.transfer_channels) {
+    pools.push_back(TransferCarrier::make_pool(relay.first + pools.size() * pool_bytes(layout_, relay.peers),
+                                               relay.peers, layout_.network_slot_bytes));
+  }
+  return pools;
+}
+
+std::vector<Link> Staging::transfer_links(plan::Rank peer, transport::Connection& connection, RelaySlots relay) {
+  TransferPeer& known = transfer_peers_[peer];
+  known.relay = pools_in(relay);
+  std::vector<Link> links =
+      add_fifos(known.fifos, connection, layout_.channels, layout_.transfer_channels, layout_.network_slot_bytes);
   for (std::uint32_t channel = 0; channel < layout_.transfer_channels; ++channel) {
     links[channel].fifos.in = transfer_carriers_[channel].options().in;
     links[channel].fifos.out = transfer_carriers_[channel].options().out;
@@ -113,7 +141,7 @@ ProgramBell Staging::add_program(const plan::Schedule& schedule, std::span<const
 bool Staging::carry() {
   bool moved = false;
   for (CollectiveCarrier& carrier : collective_carriers_) moved = carrier.carry() || moved;
-  if (transfer_fifos_.empty()) return moved;
+  if (transfer_peers_.empty()) return moved;
   for (TransferCarrier& carrier : transfer_carriers_) moved = carrier.carry() || moved;
   return moved;
 }

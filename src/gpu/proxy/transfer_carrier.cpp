@@ -5,11 +5,17 @@
 namespace weft::gpu {
 
 TransferCarrier::TransferCarrier(const Options& options, std::span<TransferBell> bells,
-                                 std::function<ProxiedFifo&(int)> fifo_to)
-    : options_{options}, bells_{bells}, fifo_to_{std::move(fifo_to)} {
-  const std::uint32_t fifo_bytes = short_fifo_slots * options.chunk_bytes;
-  for (std::uint32_t i = 0; i < options.receivers; ++i) free_in_.push_back(i * fifo_bytes);
-  for (std::uint32_t i = 0; i < options.senders; ++i) free_out_.push_back(i * fifo_bytes);
+                                 std::function<Peer(int)> find_peer)
+    : options_{options},
+      bells_{bells},
+      find_peer_{std::move(find_peer)},
+      free_in_{make_pool(options.in, options.receivers, options.chunk_bytes)},
+      free_out_{make_pool(options.out, options.senders, options.chunk_bytes)} {}
+
+TransferCarrier::Pool TransferCarrier::make_pool(std::byte* first, std::uint32_t peers, std::uint32_t chunk_bytes) {
+  Pool pool;
+  for (std::size_t i = 0; i < peers; ++i) pool.push_back(first + i * short_fifo_slots * chunk_bytes);
+  return pool;
 }
 
 /// The words come in any order, and none of them is 0.
@@ -19,13 +25,17 @@ bool TransferCarrier::answer(TransferBell& bell) {
   const std::uint64_t data = acquire(bell.data);
   const std::uint64_t bytes = acquire(bell.bytes);
   if (data == 0 || bytes == 0) return false;
-  for (std::uint64_t* word : {&bell.what, &bell.data, &bell.bytes}) release(*word, std::uint64_t{0});
 
-  ProxiedFifo& fifo = fifo_to_(TransferBell::peer_in(what));
+  const Peer peer = find_peer_(TransferBell::peer_in(what));
+  ProxiedFifo& fifo = *peer.fifo;
   const bool sends = (what & TransferBell::sends) != 0;
   auto stream =
       std::ranges::find_if(streams_, [&](const Stream& old) { return old.fifo == &fifo && old.sends == sends; });
-  if (stream == streams_.end()) stream = streams_.insert(stream, {&fifo, sends});
+  // Transfers that follow each other closely would otherwise keep the first one's slots for good.
+  if (stream != streams_.end() && is_misplaced(*stream) && fifo.is_finishing_sends()) return false;
+  for (std::uint64_t* word : {&bell.what, &bell.data, &bell.bytes}) release(*word, std::uint64_t{0});
+
+  if (stream == streams_.end()) stream = streams_.insert(stream, {&fifo, sends, sends ? peer.relay : nullptr});
   const std::uint64_t first = std::uint64_t{options_.number} * options_.chunk_bytes;
   if ((what & TransferBell::in_place) != 0) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): the kernel gives its addresses as numbers
@@ -81,18 +91,44 @@ bool TransferCarrier::receive(InPlace& transfer, ProxiedFifo& fifo) const {
   return true;
 }
 
+/// A send keeps its slots to the end, however long it is. So it waits for the receipt that frees its relay's.
+TransferCarrier::Pool* TransferCarrier::pool_for(const Stream& stream) {
+  if (!stream.sends) return &free_in_;
+  if (stream.relay == nullptr || stream.fifo->connection().is_diverted()) return &free_out_;
+  if (!stream.relay->empty()) return stream.relay;
+  const auto is_leaving = [&](const Stream& other) {
+    return other.pool == stream.relay && other.fifo->is_finishing_sends();
+  };
+  return std::ranges::any_of(streams_, is_leaving) ? nullptr : &free_out_;
+}
+
+bool TransferCarrier::is_misplaced(const Stream& stream) {
+  if (stream.relay == nullptr || stream.pool == nullptr) return false;
+  const bool is_diverted = stream.fifo->connection().is_diverted();
+  return stream.pool == stream.relay ? is_diverted : !is_diverted && !stream.relay->empty();
+}
+
+bool TransferCarrier::lend_slots(Stream& stream) {
+  Pool* pool = pool_for(stream);
+  if (pool == nullptr || pool->empty()) return false;
+  stream.pool = pool;
+  stream.slots = pool->back();
+  pool->pop_back();
+  Mailbox& inbox = stream.fifo->inbox();
+  if (stream.sends) {
+    release<std::uint64_t>(inbox.out_offset, reinterpret_cast<std::uintptr_t>(stream.slots) -
+                                                 reinterpret_cast<std::uintptr_t>(options_.out));
+  } else {
+    release(inbox.in_offset, static_cast<std::uint32_t>(stream.slots - options_.in));
+  }
+  return true;
+}
+
 bool TransferCarrier::carry(Stream& stream) {
   ProxiedFifo& fifo = *stream.fifo;
-  if (!stream.slots) {
-    std::vector<std::uint32_t>& free = free_slots(stream.sends);
-    if (free.empty()) return false;
-    stream.slots = free.back();
-    free.pop_back();
-    release(stream.sends ? fifo.inbox().out_offset : fifo.inbox().in_offset, *stream.slots);
-  }
+  if (stream.pool == nullptr && !lend_slots(stream)) return false;
   if (!stream.in_place || !stream.in_place->has_begun) {
-    const bool moved =
-        stream.sends ? fifo.carry_out(options_.out + *stream.slots) : fifo.carry_in(options_.in + *stream.slots);
+    const bool moved = stream.sends ? fifo.carry_out(stream.slots) : fifo.carry_in(stream.slots);
     if (!stream.in_place || !(stream.sends ? fifo.has_sent_all() : fifo.has_received_all())) return moved;
     stream.in_place->has_begun = true;
   }
@@ -109,15 +145,17 @@ bool TransferCarrier::carry() {
   for (TransferBell& bell : bells_) moved = answer(bell) || moved;
   for (Stream& stream : streams_) moved = carry(stream) || moved;
   // Sends that nobody receives yet must not keep a later one waiting.
-  auto lacking = std::ranges::count_if(streams_, [](const Stream& stream) { return stream.sends && !stream.slots; });
+  auto lacking = std::ranges::count_if(
+      streams_, [&](const Stream& stream) { return stream.pool == nullptr && pool_for(stream) == &free_out_; });
   const auto return_slots_if_done = [&](const Stream& stream) {
-    if (stream.in_place || !stream.slots) return false;
+    if (stream.in_place || stream.pool == nullptr) return false;
     ProxiedFifo& fifo = *stream.fifo;
-    if (!(stream.sends ? fifo.has_sent_all() || (lacking > 0 && fifo.send_rest_early()) : fifo.has_received_all())) {
+    const bool is_wanted = lacking > 0 && stream.pool == &free_out_;
+    if (!(stream.sends ? fifo.has_sent_all() || (is_wanted && fifo.send_rest_early()) : fifo.has_received_all())) {
       return false;
     }
-    lacking -= stream.sends ? 1 : 0;
-    free_slots(stream.sends).push_back(*stream.slots);
+    lacking -= is_wanted ? 1 : 0;
+    stream.pool->push_back(stream.slots);
     return true;
   };
   return std::erase_if(streams_, return_slots_if_done) > 0 || moved;

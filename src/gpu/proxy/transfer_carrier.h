@@ -8,9 +8,18 @@
 namespace weft::gpu {
 
 /// Carries the network messages of one channel's sends and receives. The kernel rings a bell when it starts one. The
-/// peer then borrows two slots from the channel's pool, until the last message has left them.
+/// peer then borrows two slots from a pool, until the last message has left them.
+///
+/// The channel's own pools have room for all of a launch's peers. A send prefers the pool of its peer's relay, which is
+/// smaller, so it never waits there for a call that may not have been made.
 class TransferCarrier {
  public:
+  /// The free pairs of slots, each by its first.
+  using Pool = std::vector<std::byte*>;
+  struct Peer {
+    ProxiedFifo* fifo;
+    Pool* relay;  ///< on the GPU near the rail to the peer; null if there is none
+  };
   struct Options {
     std::uint32_t number;    ///< among the channels for transfers
     std::uint32_t channels;  ///< of those
@@ -21,8 +30,10 @@ class TransferCarrier {
     std::uint32_t receivers;
   };
 
-  /// `fifo_to` gives this channel's FIFO to a rank.
-  TransferCarrier(const Options& options, std::span<TransferBell> bells, std::function<ProxiedFifo&(int)> fifo_to);
+  /// `find_peer` says how this channel reaches a rank.
+  TransferCarrier(const Options& options, std::span<TransferBell> bells, std::function<Peer(int)> find_peer);
+
+  [[nodiscard]] static Pool make_pool(std::byte* first, std::uint32_t peers, std::uint32_t chunk_bytes);
 
   [[nodiscard]] const Options& options() const { return options_; }
   /// Returns whether anything moved.
@@ -42,23 +53,29 @@ class TransferCarrier {
   struct Stream {
     ProxiedFifo* fifo;
     bool sends;
-    std::optional<std::uint32_t> slots;  ///< their offset in the pool
+    Pool* relay;           ///< only for sends
+    Pool* pool = nullptr;  ///< that it has slots from
+    std::byte* slots = nullptr;
     std::optional<InPlace> in_place;
   };
 
   bool answer(TransferBell& bell);
+  /// Null while the stream's relay is about to have room.
+  [[nodiscard]] Pool* pool_for(const Stream& stream);
+  /// Whether a new send would get slots on another GPU than those that the stream has.
+  [[nodiscard]] static bool is_misplaced(const Stream& stream);
+  bool lend_slots(Stream& stream);
   bool carry(Stream& stream);
   bool send(InPlace& transfer, ProxiedFifo& fifo) const;
   bool receive(InPlace& transfer, ProxiedFifo& fifo) const;
   [[nodiscard]] std::span<std::byte> take_chunk(InPlace& transfer) const;
-  [[nodiscard]] std::vector<std::uint32_t>& free_slots(bool sends) { return sends ? free_out_ : free_in_; }
 
   Options options_;
   std::span<TransferBell> bells_;
-  std::function<ProxiedFifo&(int)> fifo_to_;
+  std::function<Peer(int)> find_peer_;
   std::vector<Stream> streams_;
-  std::vector<std::uint32_t> free_in_;
-  std::vector<std::uint32_t> free_out_;
+  Pool free_in_;
+  Pool free_out_;
 };
 
 }  // namespace weft::gpu

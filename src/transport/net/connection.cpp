@@ -40,21 +40,34 @@ void Connection::open(FifoMemory fifo_memory) {
 
 void Connection::open_links() {
   const int rank = context_.health.rank();
-  for (const auto [rail, standby] :
+  for (const auto [rail, standby, sender] :
        choose_rails(context_.handles[std::min(rank, peer_)], context_.handles[std::max(rank, peer_)])) {
     links_.push_back(
         std::make_unique<RailLink>(context_, rail, standby, peer_, fifo_memory_, static_cast<RailLink::Owner&>(*this)));
+    if (standby) continue;
+    const bool is_shared = sender == ChosenRail::Sender::both;
+    const bool is_own = (sender == ChosenRail::Sender::lower) == (rank < peer_);
+    if (is_shared || is_own) out_rails_ |= 1U << rail;
+    if (is_shared || !is_own) in_rails_ |= 1U << rail;
   }
   starting_ = true;
   check_paths();
 }
 
-const std::vector<RailLink*>& Connection::live_links() {
+const std::vector<RailLink*>& Connection::live_links(std::uint32_t rails) {
   live_.clear();
   for (const auto& link : links_) {
-    if (link->is_live() && (!link->is_standby() || live_.empty())) live_.push_back(link.get());
+    if (link->is_live_on(rails)) live_.push_back(link.get());
+  }
+  if (!live_.empty()) return live_;
+  if (const auto other = std::ranges::find_if(links_, &RailLink::is_live); other != links_.end()) {
+    live_.push_back(other->get());
   }
   return live_;
+}
+
+bool Connection::is_diverted() const {
+  return !starting_ && std::ranges::none_of(links_, [&](const auto& link) { return link->is_live_on(out_rails_); });
 }
 
 /// Lets messages go once every rail has had its first try. A standby's counts only if no other rail works.

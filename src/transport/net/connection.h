@@ -41,6 +41,10 @@ class Connection final : private RailLink::Owner {
   /// Sends copies of the queue's messages that wait for grants over TCP, and the peer keeps them until it grants them.
   /// Returns false, and sends none, if another message of the queue still needs its data.
   bool send_early(std::uint32_t queue);
+  /// Whether the peer has granted all of the queue's messages, and so will release them without being asked to.
+  [[nodiscard]] bool has_all_grants(std::uint32_t queue) const;
+  /// Whether all the rails that this rank is meant to send on have failed.
+  [[nodiscard]] bool is_diverted() const;
   [[nodiscard]] bool can_send_in_place(UserData user_data) const;
   /// As Fifo's. Only TCP can, and only before any of the message has been read.
   bool receive_in_place(std::uint32_t queue, std::uint32_t sequence, const Landing& landing);
@@ -121,7 +125,9 @@ class Connection final : private RailLink::Owner {
   void send_control(const Frame& frame, std::string payload) override { tcp_.send_copy(frame, std::move(payload)); }
 
   void open_links();
-  [[nodiscard]] const std::vector<RailLink*>& live_links();
+  /// The live links on these rails, or else one on another.
+  [[nodiscard]] const std::vector<RailLink*>& live_links(std::uint32_t rails);
+  [[nodiscard]] const std::vector<RailLink*>& live_links() { return live_links(out_rails_); }
   void dispatch(const Posting& posting);
   void transmit(Fragment& fragment, std::size_t path);
   void send_receipt(std::uint32_t queue);
@@ -146,6 +152,8 @@ class Connection final : private RailLink::Owner {
   TcpLink tcp_;
   std::vector<std::unique_ptr<RailLink>> links_;
   std::vector<RailLink*> live_;
+  std::uint32_t out_rails_ = 0;  ///< a bit for each rail that is meant for this rank's data
+  std::uint32_t in_rails_ = 0;   ///< and for the peer's
   std::vector<Counts> queues_;
   std::vector<Outgoing> outgoing_;  ///< of each slot
   std::vector<Incoming> incoming_;

@@ -29,7 +29,7 @@ void Connection::send_grant(std::uint32_t queue, std::uint32_t sequence) {
               .released = queues_[queue].reported = queues_[queue].released,
               .address = reinterpret_cast<std::uintptr_t>(message.place)};
   if (is_in_fifo) frame.address = message.place - fifo_memory_.in.data;
-  if (live_links().empty()) return tcp_.send(frame, nullptr);
+  if (live_links(in_rails_).empty()) return tcp_.send(frame, nullptr);
   RailLink& link = *live_[next_grant_path_++ % live_.size()];
   frame.rail = static_cast<std::uint8_t>(link.rail());
   if (!is_in_fifo) frame.key = link.remote_key_of(message.place, message.room);
@@ -92,6 +92,13 @@ void Connection::dispatch_all_granted() {
   for (auto message = outgoing_.begin(); held_ > 0 && message != outgoing_.end(); ++message) {
     dispatch_if_granted(*message);
   }
+}
+
+/// Grants are made in order, and a message has fragments once it has been sent with one.
+bool Connection::has_all_grants(std::uint32_t queue) const {
+  const Counts& counts = queues_[queue];
+  return counts.posted == counts.released_by_peer ||
+         !outgoing_[fifo_memory_.slot_of(queue, counts.posted - 1)].fragments.empty();
 }
 
 bool Connection::send_early(std::uint32_t queue) {

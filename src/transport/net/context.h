@@ -17,6 +17,7 @@ struct ConnectHandle {
   // One bit for each rail's number.
   std::uint32_t usable_rails = 0;
   std::uint32_t near_rails = 0;
+  std::uint32_t relay_rails = 0;  ///< near the other GPUs that this rank can send from
 
   [[nodiscard]] std::uint32_t rails_shared_with(const ConnectHandle& other) const {
     return transport == other.transport ? usable_rails & other.usable_rails : 0;

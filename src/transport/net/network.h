@@ -7,6 +7,7 @@
 #include "os/at_exit.h"
 #include "os/wakeup.h"
 #include "transport/net/connection.h"
+#include "transport/net/rail_choice.h"
 
 namespace weft::transport {
 
@@ -38,6 +39,9 @@ class Network {
   void start(std::vector<ConnectHandle> handles, std::function<void()> last_call = {});
 
   [[nodiscard]] bool has_rail_to(int rank) const { return handle_.rails_shared_with(context_.handles[rank]) != 0; }
+  [[nodiscard]] std::uint32_t relayed_rails_to(int rank) const {
+    return relayed_rails(context_.handles[context_.health.rank()], context_.handles[rank]);
+  }
   /// Why the rails cannot reach this memory; empty if they can.
   [[nodiscard]] std::string why_not_registrable(const Region& region) const;
   /// Moves the calling thread to those of its CPUs that are near the rank's NIC, if it has any.

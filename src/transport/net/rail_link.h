@@ -33,6 +33,8 @@ class RailLink {
   [[nodiscard]] int rail() const { return index_; }
   [[nodiscard]] bool is_standby() const { return standby_; }
   [[nodiscard]] bool is_live() const { return state_ == State::live; }
+  /// `rails` has a bit for each rail's number.
+  [[nodiscard]] bool is_live_on(std::uint32_t rails) const { return is_live() && (rails >> index_ & 1) != 0; }
   /// Whether the first attempt to connect is still going on.
   [[nodiscard]] bool is_starting() const { return !tried_; }
   [[nodiscard]] bool is_idle() const {

@@ -139,6 +139,9 @@ struct Transport {
   std::vector<std::unique_ptr<Rail>> (*open_rails)(const NetworkOptions& options);
   /// What the transport lacks on this host, such as its library. Empty if it lacks nothing.
   std::string_view (*why_unavailable)();
+  /// Whether its rails may be given GPU memory that was imported from another process. ROCm can make a dma-buf only of
+  /// a process's own allocations, and a plug-in may ask for one.
+  bool takes_imported_memory = false;
 };
 
 /// In the order of preference. A rank uses the first that has any rail.

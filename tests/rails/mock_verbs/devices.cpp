@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
@@ -71,6 +72,21 @@ bool can_be_pinned(void* address) {
   return process_vm_readv(getpid(), &local, 1, &remote, 1, 0) == 1 || errno != EFAULT;
 }
 
+/// `way` says whether a port can reach a GPU's memory in the way that is being tried.
+ibv_mr* add_region(ibv_pd* domain, void* address, std::size_t bytes, unsigned access, bool Port::* way) {
+  const std::optional<int> gpu = state().find_gpu(address);
+  const std::scoped_lock lock{state().mutex};
+  Device& device = device_of(domain->context);
+  if ((gpu && !(device.ports[0].*way)) || !can_be_pinned(address)) {
+    errno = EFAULT;
+    return nullptr;
+  }
+  ++device.counts.registrations;
+  ++device.counts.live_registrations;
+  const std::uint32_t key = ++state().last_number;
+  return &(device.regions[key] = {{domain->context, domain, address, bytes, key, key, key}, access, gpu});
+}
+
 }  // namespace
 
 State& state() {
@@ -78,13 +94,13 @@ State& state() {
   return all;
 }
 
-void install(const std::vector<Port>& ports, std::function<bool(const void*)> is_gpu_memory) {
+void install(const std::vector<Port>& ports, FindGpu find_gpu) {
   const std::scoped_lock lock{state().mutex};
   if (!state().contexts.empty()) throw std::logic_error{"an RDMA device is still open"};
   if (!state().folder.empty()) fs::remove_all(state().folder);
   state().folder.clear();
   state().devices.clear();
-  state().is_gpu_memory = std::move(is_gpu_memory);
+  state().find_gpu = std::move(find_gpu);
   if (ports.empty()) return;
   std::string folder = fs::temp_directory_path() / "weft-verbs-XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error{"cannot make " + folder};
@@ -205,17 +221,18 @@ int ibv_dealloc_pd(ibv_pd* domain) {
 }
 
 ibv_mr* ibv_reg_mr_iova2(ibv_pd* domain, void* address, std::size_t bytes, std::uint64_t /*iova*/, unsigned access) {
-  const bool is_on_gpu = state().is_gpu_memory(address);
-  const std::scoped_lock lock{state().mutex};
-  Device& device = device_of(domain->context);
-  if ((is_on_gpu && !device.ports[0].has_peer_memory) || !can_be_pinned(address)) {
-    errno = EFAULT;
+  return add_region(domain, address, bytes, access, &Port::has_peer_memory);
+}
+
+ibv_mr* ibv_reg_dmabuf_mr(ibv_pd* domain, std::uint64_t offset, std::size_t bytes, std::uint64_t iova, int dmabuf,
+                          int access) {
+  std::array<std::byte*, 2> range{};
+  if (pread(dmabuf, range.data(), sizeof range, 0) != sizeof range || range[0] + offset + bytes > range[1] ||
+      reinterpret_cast<std::uintptr_t>(range[0] + offset) != iova) {
+    errno = EINVAL;
     return nullptr;
   }
-  ++device.counts.registrations;
-  ++device.counts.live_registrations;
-  const std::uint32_t key = ++state().last_number;
-  return &(device.regions[key] = {{domain->context, domain, address, bytes, key, key, key}, access, is_on_gpu});
+  return add_region(domain, range[0] + offset, bytes, access, &Port::takes_dmabuf);
 }
 
 ibv_mr* ibv_reg_mr(ibv_pd* domain, void* address, std::size_t bytes, int access) {

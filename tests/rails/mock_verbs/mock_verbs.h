@@ -5,6 +5,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +25,7 @@ struct Port {
   bool has_ip_address = true;  ///< without one, a RoCE port has only its link-local GIDs 0 and 1
   bool resolves = true;        ///< if not, no neighbour answers it, and the kernel gives up after a second
   bool has_peer_memory = true;
+  bool takes_dmabuf = false;  ///< from the stand-in for ROCm in dmabuf.cpp
   std::uint32_t max_inline_bytes = 828;
   std::uint16_t subnet = 0;  ///< InfiniBand subnets other than 0 have a router, and their ports a FLID in GID 1
   bool needs_grh = false;
@@ -39,10 +42,15 @@ struct Counts {
   std::uint64_t reads = 0;                     ///< made by it
   std::uint64_t inline_requests = 0;           ///< sent from it
   std::vector<std::uint64_t> bytes_by_sender;  ///< written by each queue pair that it has had
+  /// Written from it to other NICs: by the GPU that they were read from, and the one that they landed in.
+  std::map<std::pair<int, int>, std::uint64_t> bytes_between_gpus;
 };
 
+/// The GPU that holds an address, if any.
+using FindGpu = std::function<std::optional<int>(const void*)>;
+
 /// Replaces all NICs, none of which may be open. Writes into the GPU's memory land only when a read flushes them.
-void install(const std::vector<Port>& ports, std::function<bool(const void*)> is_gpu_memory);
+void install(const std::vector<Port>& ports, FindGpu find_gpu);
 /// Of the device's first port. Each open context gets an event.
 void take_down(char host, const std::string& device);
 /// While the device's first port is congested, what it sends waits, and does not fail.

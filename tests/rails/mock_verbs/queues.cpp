@@ -92,7 +92,7 @@ bool is_relaxed(const Region& region) { return (region.access & IBV_ACCESS_RELAX
 
 /// With relaxed ordering, a read may pass the writes before it.
 void flush_before_read(Device& device, const Region& read) {
-  if (!read.is_on_gpu || is_relaxed(read)) return;
+  if (!read.gpu || is_relaxed(read)) return;
   for (const PostedWrite& write : device.posted_writes) std::memcpy(write.to, write.bytes.data(), write.bytes.size());
   device.posted_writes.clear();
 }
@@ -102,9 +102,8 @@ std::optional<ibv_wc_status> execute(QueuePair& pair, const Send& send) {
   if (pair.port().is_congested) return std::nullopt;
   const bool is_inline = (send.request.send_flags & IBV_SEND_INLINE) != 0;
   const bool is_read = send.request.opcode == IBV_WR_RDMA_READ;
-  if (!is_inline && region_for(pair, send.part, is_read ? IBV_ACCESS_LOCAL_WRITE : 0) == nullptr) {
-    return IBV_WC_LOC_PROT_ERR;
-  }
+  const Region* local = is_inline ? nullptr : region_for(pair, send.part, is_read ? IBV_ACCESS_LOCAL_WRITE : 0);
+  if (!is_inline && local == nullptr) return IBV_WC_LOC_PROT_ERR;
   const auto found = pairs.find(pair.attributes.dest_qp_num);
   QueuePair* peer = found != pairs.end() ? found->second : nullptr;
   if (peer == nullptr || (peer->state != IBV_QPS_RTR && peer->state != IBV_QPS_RTS) || !is_routed(pair, *peer) ||
@@ -134,7 +133,10 @@ std::optional<ibv_wc_status> execute(QueuePair& pair, const Send& send) {
   }
   pair.device().counts.bytes_by_sender[pair.index] += bytes;
   peer->device().counts.relaxed_bytes += is_relaxed(*region) ? bytes : 0;
-  if (region->is_on_gpu) {
+  if (local != nullptr && local->gpu && region->gpu) {
+    pair.device().counts.bytes_between_gpus[{*local->gpu, *region->gpu}] += bytes;
+  }
+  if (region->gpu) {
     peer->device().posted_writes.push_back({region, pointer_to(remote.addr), {static_cast<const char*>(own), bytes}});
   } else {
     std::memcpy(pointer_to(remote.addr), own, bytes);

@@ -21,7 +21,7 @@ struct PortState : Port {
 
 struct Region : ibv_mr {
   unsigned access;
-  bool is_on_gpu;
+  std::optional<int> gpu;
 };
 
 /// A write that has left the NIC, but is not in the GPU's memory yet.
@@ -48,7 +48,7 @@ struct State {
   std::string folder;  ///< stands for /sys/class/infiniband
   std::list<Device> devices;
   std::set<Context*> contexts;
-  std::function<bool(const void*)> is_gpu_memory;
+  FindGpu find_gpu;
   std::uint32_t last_number = 0;  ///< of keys and queue pairs
 };
 
