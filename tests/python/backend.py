@@ -181,7 +181,7 @@ class Operations(unittest.TestCase):
             ("cannot combine tensors of Float by BXOR", dist.all_reduce, one, Op.BXOR),
             ("cannot combine tensors of Short by SUM", dist.all_reduce, one.short()),
             ("share memory", dist.all_reduce, torch.ones(1).expand(5)),
-            ("freed", dist.all_reduce, freed),
+            ("freed", dist.group.WORLD.allreduce, [freed]),
             ("split sizes", dist.all_to_all_single, wide, wide.clone(), [2, 2, 3], [2, 2, 2]),
             ("negative", dist.isend, one, (RANK + 1) % SIZE, None, -1),
         ):

@@ -3,6 +3,7 @@
 import time
 import unittest
 from datetime import timedelta
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -13,6 +14,12 @@ from torch.testing import assert_close
 
 if torch.__version__ < (2, 5):
     import weft_ccl.torch  # noqa: F401
+
+if not hasattr(torch.cpu.Stream, "record_event"):
+    # In 2.4 and 2.6, FSDP2 needs a GPU's streams. Later releases give the CPU streams that do nothing, as these do.
+    for module in (torch.cuda, torch.cpu):
+        module.Stream = module.Event = mock.MagicMock
+        module.stream = module.current_stream = mock.MagicMock()
 
 dist.init_process_group("weft")  # found by its entry point
 GLOO = dist.new_group(backend="gloo")
@@ -95,6 +102,9 @@ class Operations(unittest.TestCase):
             return dist.all_gather_into_tensor(whole, values(9, dtype=torch.bool), **how), whole
 
         def reduce_scatter(**how):
+            if how["group"] is GLOO:  # which has no reduce_scatter in PyTorch 2.4 and 2.6
+                whole = values(SIZE, 11)
+                return dist.all_reduce(whole, **how), whole[RANK]
             part = torch.empty(11)
             return dist.reduce_scatter(part, list(values(SIZE, 11)), **how), part
 

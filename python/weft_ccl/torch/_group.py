@@ -309,6 +309,10 @@ class ProcessGroupWeft(dist.ProcessGroup):
     def setGroupDesc(self, description: str) -> None:
         self._description = description
 
+    # PyTorch 2.4 and 2.6 do not ask those, so their Python code must get the answers here.
+    _set_group_name = setGroupName
+    group_name = property(getGroupName)
+
     # Other names for the same operations, most of them those of earlier releases.
     allreduce_coalesced = allreduce
     _allgather_base = all_gather_single
