@@ -21,6 +21,7 @@ class HostBackend final : public backend::Backend {
   /// What `launch` does for one collective, without a submission to allocate.
   [[gnu::always_inline]] void run(backend::Checked<plan::Call>& checked) {
     worker_.drain();
+    health_.throw_if_failed();  // a peer may still read the outbox of a call that has failed in the background
     run_now(checked);
   }
   /// Leaves the calls running. The result holds what they throw.

@@ -35,7 +35,11 @@ bool move_away_from(const cpu_set_t& taken) {
   CPU_AND(&others, &allowed, &taken);
   CPU_XOR(&others, &others, &allowed);
   if (CPU_COUNT(&others) == 0 || sched_setaffinity(0, sizeof others, &others) != 0) return false;
-  sched_setaffinity(0, sizeof allowed, &allowed);
+  // The thread may have waited a time slice for its new CPU, and someone else may have pinned it meanwhile.
+  cpu_set_t present;
+  if (sched_getaffinity(0, sizeof present, &present) != 0 || CPU_EQUAL(&present, &others)) {
+    sched_setaffinity(0, sizeof allowed, &allowed);
+  }
   return true;
 }
 

@@ -64,7 +64,7 @@ class Socket {
   /// owner of a watched socket must look at this now and then, until all that it has written is `acknowledged`.
   enum class Delivery : std::uint8_t { acknowledged, under_way, silent };
   [[nodiscard]] Delivery delivery() const;
-  /// The kernel's latest estimate, from acknowledgements; 0 if it has none.
+  /// The kernel's estimate, from acknowledgements; 0 if it has none. Until the flow backs up, it is the highest so far.
   [[nodiscard]] double delivered_bytes_per_s() const;
 
   void write(std::string_view bytes, Deadline deadline) const;
