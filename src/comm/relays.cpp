@@ -140,7 +140,8 @@ class RelaySetUp {
     try {
       std::shared_ptr<std::byte> mapping = memory::import_gpu_memory(runtime_, exported);
       const transport::Region slots{mapping.get() + offset, bytes, dmabuf.get(), offer.dmabuf_offset + offset};
-      relays_.add({rails_[relay], offer.peers, slots, std::move(mapping), std::move(dmabuf)});
+      relays_.add({rails_[relay], offer.peers, slots, std::move(mapping), std::move(dmabuf),
+                   memory::local_device_of(exported)});
     } catch (const Error& error) {
       // The FIFOs have met the same cause, and warned of it.
       log(LogLevel::info, text("{} does not relay sends through {}: {}", bootstrap_.name_of(bootstrap_.rank()),

@@ -105,6 +105,10 @@ bool is_address_taken(const GpuExport& exported) {
   return is_taken(exported);
 }
 
+std::optional<int> local_device_of(const GpuExport& exported) {
+  return exported.process == this_process() ? std::optional{exported.device} : std::nullopt;
+}
+
 std::shared_ptr<std::byte> import_gpu_memory(const hip::Runtime& runtime, const GpuExport& exported) {
   if (exported.process != this_process()) {
     runtime.check(exported.exported, "export GPU memory with hipIpcGetMemHandle");

@@ -22,6 +22,9 @@ GpuExport export_gpu_memory(const hip::Device& device, const std::shared_ptr<std
 /// know a mapping by that address, and would then return the old one.
 bool is_address_taken(const GpuExport& exported);
 
+/// The exporter's device, if that is in this process. HIP takes what another process exports to be the importer's.
+std::optional<int> local_device_of(const GpuExport& exported);
+
 /// Maps it for the current device, whether or not this process can see the exporter's GPU. Throws if that fails, or if
 /// the address is taken. All of a process's communicators share the mapping, and it is closed in the background.
 std::shared_ptr<std::byte> import_gpu_memory(const hip::Runtime& runtime, const GpuExport& exported);

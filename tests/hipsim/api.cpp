@@ -239,9 +239,14 @@ int hipMemcpyAsync(void* to, const void* from, std::size_t bytes, int kind, void
   return api([&] {
     require(kind >= 0 && kind <= 4);
     if (bytes == 0) return;
-    const Completion done = submit(stream, [bytes, target = reach(to, bytes), source = reach(from, bytes)] {
+    const auto copy = [bytes, target = reach(to, bytes), source = reach(from, bytes)] {
       std::memmove(target, source, bytes);
-    });
+    };
+    // As in clr's ihipMemcpyCommand, a read of another GPU's memory into the host's goes to that GPU's null stream.
+    const std::optional<Region> read = region_of(from);
+    const bool moves =
+        !region_of(to) && read && read->kind == Kind::device && read->device != device_of(stream, current);
+    const Completion done = moves ? enqueue(nullptr, read->device, copy) : submit(stream, copy);
     // Copies of pageable memory are not asynchronous.
     if (!region_of(to) || !region_of(from)) wait_for(done);
   });

@@ -250,6 +250,32 @@ TEST_F(Relay, HoldsASendThatIsReceivedOnlyAfterTheSenderHasClosed) {
   EXPECT_EQ(traffic(), relayed(1));
 }
 
+TEST_F(Relay, GivesUpAMessageForTcpWhileItsOwnKernelWaitsForThat) {
+  std::latch is_waiting{1};
+  std::latch closed{1};
+  cluster("aabb", 2).run([&](Communicator& rank) {
+    between(rank, 0, 3, 1).run();
+    between(rank, 1, 3, 1).run();
+    Exchange first = one_way(rank, short_bytes, 0, {3});
+    Exchange answer = one_way(rank, short_bytes, 3, {1});
+    if (rank.rank() == 0) {
+      first.run();
+      is_waiting.wait();
+      std::ignore = Communicator{std::move(rank)};
+      closed.count_down();
+    } else if (rank.rank() == 1) {
+      answer.issue();
+      is_waiting.count_down();
+      rank.finish();
+      answer.check();
+    } else if (rank.rank() == 3) {
+      closed.wait();
+      first.run();
+      answer.run();
+    }
+  });
+}
+
 /// On a host of eight, a relay has slots for two of a sender's peers. Ranks 9, 11 and 13 are all near rail 1.
 class FullRelay : public Relay {
  protected:

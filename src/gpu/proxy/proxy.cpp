@@ -20,6 +20,30 @@ constexpr auto look_for_replays_every = 500ms;
 /// Below this, a receive's copy is cheap.
 constexpr std::size_t least_in_place_bytes = 64 << 10;
 
+/// HIP moves a copy out of another GPU's memory to that GPU's null stream, where it could wait for a kernel that waits
+/// for it. So a relay's slots are copied on a stream of their own GPU.
+auto copier(const hip::Runtime& runtime, int own_device, hip::Stream own_stream, const Relays& relays) {
+  struct Source {
+    std::span<const std::byte> memory;
+    int device;
+    hip::Stream stream;
+  };
+  std::vector<Source> sources;
+  for (const Relays::Relay& relay : relays.all()) {
+    if (!relay.local_device) continue;
+    const hip::DeviceScope scope{runtime, *relay.local_device};
+    sources.push_back({{relay.slots.data, relay.slots.bytes}, *relay.local_device, hip::copy_stream(runtime)});
+  }
+  return [&runtime, sources, own = Source{{}, own_device, own_stream}](void* to, const void* from, std::size_t count) {
+    const auto relay = std::ranges::find_if(sources, [&](const Source& each) {
+      return from >= each.memory.data() && from < each.memory.data() + each.memory.size();
+    });
+    const Source& source = relay == sources.end() ? own : *relay;
+    const hip::DeviceScope scope{runtime, source.device};  // the network's thread copies too
+    hip::copy(runtime, to, from, count, source.stream);
+  };
+}
+
 }  // namespace
 
 Proxy::Proxy(const hip::Runtime& runtime, int device, const plan::BufferLayout& buffers, std::uint32_t remote_peers,
@@ -99,12 +123,7 @@ transport::Connection& Proxy::connect(plan::Rank peer) {
                                      [this](std::size_t bytes) { return allocate_pinned(bytes); });
   }
   transport::FifoMemory fifo_memory{*out_, *in_, buffers_.simple_channels(), short_fifo_slots};
-  if (is_on_gpu_) {
-    fifo_memory.gpu_copy = [this](void* to, const void* from, std::size_t count) {
-      const hip::DeviceScope scope{runtime_, device_};  // the network's thread copies too
-      hip::copy(runtime_, to, from, count, stream_);
-    };
-  }
+  if (is_on_gpu_) fifo_memory.gpu_copy = copier(runtime_, device_, stream_, relays_);
   std::unique_lock lock{network_->mutex()};
   if (made) staging_ = std::move(made);
   transport::Connection& connection = *(connections_[peer] = &network_->open(peer, std::move(fifo_memory)));

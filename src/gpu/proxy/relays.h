@@ -17,6 +17,7 @@ class Relays {
     transport::Region slots;
     std::shared_ptr<std::byte> mapping;  ///< keeps them allocated, even after the relay's rank has gone
     os::Descriptor dmabuf;
+    std::optional<int> local_device;  ///< its GPU, if its rank is in this process
     bool is_registered = false;
   };
 
@@ -25,6 +26,7 @@ class Relays {
   [[nodiscard]] std::size_t held_bytes() const { return held_bytes_; }
 
   void add(Relay relay) { relays_.push_back(std::move(relay)); }
+  [[nodiscard]] std::span<const Relay> all() const { return relays_; }
   /// Those near any of this rank's relays.
   [[nodiscard]] std::uint32_t rails() const;
 
