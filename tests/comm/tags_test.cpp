@@ -71,7 +71,7 @@ TEST_P(Tags, AReceiveFromAnyRankNamesTheSenderAndOutlastsThoseThatLeave) {
     const std::string failure = eventual_failure(rank, ErrorCode::remote, [&] {
       rank.receive_tagged(numbers.data(), numbers.size(), int32, Communicator::any_rank, 7);
     });
-    EXPECT_THAT(failure, ::testing::HasSubstr("has left"));
+    EXPECT_THAT(failure, ::testing::HasSubstr("has exited or closed its communicator"));
   });
 }
 
