@@ -73,7 +73,7 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
     return is_ready(hipStreamQuery(handle_of(stream)));
   }
   void synchronizeStream(const c10::Stream& stream) const override { check(hipStreamSynchronize(handle_of(stream))); }
-  // NOLINTNEXTLINE(modernize-use-override): only newer releases of PyTorch have it
+  // NOLINTNEXTLINE(modernize-use-override,clang-diagnostic-inconsistent-missing-override): new in PyTorch
   [[nodiscard]] virtual bool isStreamCapturing(const c10::Stream& stream) const {
     int status = 0;
     unsigned long long id = 0;

@@ -11,7 +11,6 @@
 namespace weft::pytorch {
 
 // A member without `override` overrides in the releases of PyTorch that have it, and is harmless in the others.
-// NOLINTBEGIN(modernize-use-override)
 
 /// PyTorch's interface to a group.
 class Backend : public c10d::Backend {
@@ -255,7 +254,5 @@ class Backend : public c10d::Backend {
   c10::intrusive_ptr<c10d::Store> split_store_;
   c10::weak_intrusive_ptr<c10d::Backend> last_split_{c10::intrusive_ptr<c10d::Backend>{}};
 };
-
-// NOLINTEND(modernize-use-override)
 
 }  // namespace weft::pytorch

@@ -76,7 +76,7 @@ class GpuQueue : public std::enable_shared_from_this<GpuQueue> {
   }
 
   /// Returns whether the watcher is still needed.
-  bool tell_outcomes() noexcept {
+  bool tell_outcomes() {
     std::vector<Future> outcomes;
     bool has_failed = false;
     std::unique_lock lock{mutex_};
@@ -151,7 +151,6 @@ class GpuWork : public Work {
     let_go(current == caller_);
     Work::synchronize();
   }
-  // NOLINTNEXTLINE(modernize-use-override): only newer releases of PyTorch have it
   virtual void blockCurrentStream() { synchronize(); }
 
   bool isCompleted() override {
@@ -176,7 +175,7 @@ class GpuWork : public Work {
     return future_;
   }
 
-  virtual Future getFutureResult() {  // NOLINT(modernize-use-override): only newer releases of PyTorch have it
+  virtual Future getFutureResult() {
     Future outcome = future_of_outcome();
     const auto queue = queue_.lock();
     queue ? queue->watch(ended(), outcome) : tell_outcome(outcome, false);
@@ -296,7 +295,9 @@ class Gpu {
     for (const auto& queue : queues()) {
       const bool is_known = status_->has_failed();
       const std::exception_ptr error = status_->attempt([&] { queue->communicator.finish(); });
-      if (error && !is_known) TORCH_WARN(message_of(error), " No call has raised this failure on the GPU.");
+      if (error && !is_known) {
+        TORCH_WARN(message_of(error), " No call has raised this failure on the GPU.");
+      }
       queue->tell_outcomes();
     }
     std::unique_lock lock{mutex_};

@@ -25,9 +25,9 @@ c10::intrusive_ptr<Backend> join(const std::string& id_bytes, int rank, int size
 }
 
 /// PyTorch's translation of its errors applies only to its own functions.
-void translate(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param): pybind11's signature
+void translate(std::exception_ptr thrown) {
   try {
-    std::rethrow_exception(thrown);
+    std::rethrow_exception(std::move(thrown));
   } catch (const c10::DistBackendError& error) {
     PyErr_SetString(py::module_::import("torch.distributed").attr("DistBackendError").ptr(),
                     error.what_without_backtrace());

@@ -28,7 +28,6 @@ class Work : public c10d::Work {
     wait(kNoTimeout);
     return result_;
   }
-  // NOLINTNEXTLINE(modernize-use-override): only newer releases of PyTorch have it
   [[nodiscard]] virtual bool hasFutureResult() const { return true; }
 
  protected:
@@ -96,7 +95,7 @@ class HostWork : public Work {
     return future_;
   }
 
-  virtual Future getFutureResult() {  // NOLINT(modernize-use-override): only newer releases of PyTorch have it
+  virtual Future getFutureResult() {
     const std::scoped_lock lock{mutex_};
     if (outcome_) return outcome_;
     outcome_ = future_of_outcome();
