@@ -287,7 +287,9 @@ class Shrinking(unittest.TestCase):
         for aborts, group in enumerate([dist.new_group(), dist.new_group()]):
             if RANK != 0:
                 unmatched = dist.all_reduce(torch.ones(1), group=group, async_op=True) if aborts else None
-                self.assertEqual(sum_of_ranks(dist.shrink_group([0], group, aborts)), 3)
+                shrunk = dist.shrink_group([0], group, aborts)
+                self.assertEqual(sum_of_ranks(shrunk), 3)
+                dist.destroy_process_group(shrunk)  # PyTorch 2.13 would give the next one the same name
                 if unmatched is not None:
                     self.assertRaises(dist.DistBackendError, unmatched.wait)
             dist.barrier()
