@@ -4,6 +4,9 @@ find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_native STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS native.cpp)
 target_link_libraries(_native PRIVATE weft)
+# A RUNPATH would hide the interpreter's RPATH. In a conda environment that loads the system's libstdc++, which can be too
+# old for the PyTorch that is imported next.
+target_link_options(_native PRIVATE LINKER:--disable-new-dtags)
 weft_export_only(_native ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 # The project's warnings do not apply to nanobind's own sources.

@@ -38,6 +38,9 @@ def losses(ranks, *command):
 
 
 class Backend(unittest.TestCase):
+    def test_it_can_be_imported_before_pytorch(self):
+        subprocess.run([sys.executable, "-c", "import weft_ccl.torch"], check=True)
+
     def test_each_operation_matches_gloo(self):
         for ranks in (2, 3):
             torchrun(ranks, HERE / "operations.py")
