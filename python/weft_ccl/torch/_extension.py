@@ -37,8 +37,11 @@ def load() -> Any:
 @atexit.register  # now, so that the handlers that a program registers later run first
 def _close_groups() -> None:
     if load.cache_info().currsize and not isinstance(module := load(), Exception):
-        # After an uncaught exception, the launcher should soon see this rank end.
-        module.close_groups(timedelta(seconds=2 if hasattr(sys, "last_value") else 30))
+        try:
+            # After an uncaught exception, the launcher should soon see this rank end.
+            module.close_groups(timedelta(seconds=2 if hasattr(sys, "last_value") else 30))
+        finally:
+            _interrupts.stop()
 
 
 def backend_of(group: dist.ProcessGroup, device: torch.device) -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 _SO_TIMESTAMP = 29
 _TIMEVAL = struct.Struct("ll")
+_unblocking = threading.Lock()
 
 
 def _listen(signals: socket.socket, unblock: Callable[[int], None]) -> None:
@@ -18,13 +19,19 @@ def _listen(signals: socket.socket, unblock: Callable[[int], None]) -> None:
         if signal.SIGINT in number and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             for *_, stamp in stamps:
                 seconds, microseconds = _TIMEVAL.unpack(stamp)
-                unblock(1_000_000 * seconds + microseconds)
+                with _unblocking:
+                    unblock(1_000_000 * seconds + microseconds)
 
 
 def _leave_in_child(descriptor: int) -> None:
     """A forked child's signals are not its parent's."""
     if (other := signal.set_wakeup_fd(-1)) != descriptor:
         signal.set_wakeup_fd(other)
+
+
+def stop() -> None:
+    """A thread that returns from C++ after the interpreter has ended would abort the process."""
+    _unblocking.acquire(timeout=10)  # in a forked child it may be held for good
 
 
 def on_ctrl_c(unblock: Callable[[int], None]) -> None:
