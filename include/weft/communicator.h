@@ -245,6 +245,7 @@ class WEFT_API Communicator {
   void abort();
 
  private:
+  friend struct CommunicatorAccess;
   class Impl;
   Communicator();
 

@@ -4,12 +4,13 @@
 
 namespace weft {
 
-/// The narrow form in which `Communicator::all_reduce_rms_norm` also gives its result.
+/// The narrow form in which `Communicator::all_reduce_rms_norm` also gives its result, or `Moe` delivers tokens.
 enum class Quantization : int {
   none,
   float8_e4m3,       ///< OCP E4M3, up to 448, as on gfx950.
   float8_e4m3_fnuz,  ///< The FNUZ variant of gfx942, up to 224 as in vLLM.
   mxfp4,             ///< Two E2M1 codes in a byte, the first in its low half, and an E8M0 scale for each 32 elements.
+  mxfp8,             ///< OCP E4M3 with such scales. Only for `Moe`.
 };
 
 /// What follows the sum in `Communicator::all_reduce_rms_norm`. docs/fusion.md gives the arithmetic.

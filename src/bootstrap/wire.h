@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -72,6 +73,9 @@ constexpr std::uint64_t digest(std::string_view bytes, std::uint64_t seed = 0xcb
   for (const char byte : bytes) seed = (seed ^ static_cast<unsigned char>(byte)) * 0x100'0000'01b3;
   return seed;
 }
+
+/// As `Bootstrap::all_gather`.
+using AllGather = std::function<Strings(const std::function<std::string()>&)>;
 
 /// What `produce` returns or throws.
 template <typename Produce>

@@ -1,10 +1,10 @@
 weft_layer(comm
-  SOURCES builder.cpp calls.cpp dispatcher.cpp epilogue.cpp gpu_fifos.cpp graphs.cpp group.cpp group_relays.cpp networks.cpp
-          rank_report.cpp regroup.cpp relay_pool.cpp relays.cpp supervision.cpp suspension.cpp
-  USES gpu host query
+  SOURCES builder.cpp calls.cpp dispatcher.cpp epilogue.cpp gpu_fifos.cpp graphs.cpp group.cpp group_relays.cpp
+          moe_rank.cpp networks.cpp rank_report.cpp regroup.cpp relay_pool.cpp relays.cpp supervision.cpp suspension.cpp
+  USES gpu host moe query
   LINKS Threads::Threads)
 
-add_library(weft SHARED communicator.cpp memory.cpp settings.cpp)
+add_library(weft SHARED communicator.cpp memory.cpp moe.cpp settings.cpp)
 add_library(weft::weft ALIAS weft)
 target_link_libraries(weft PRIVATE weft_comm)
 target_precompile_headers(weft REUSE_FROM weft_standard_headers)

@@ -4,6 +4,7 @@
 #include "gpu/backend.h"
 #include "health/monitor.h"
 #include "host/backend.h"
+#include "moe/exchange.h"
 #include "query/catalogue.h"
 
 namespace weft::comm {
@@ -16,6 +17,7 @@ struct Parts {
   std::optional<hip::Device> device;
   std::string why_no_gpu;       ///< if `gpu` is null
   int pretended_gpu = -1;       ///< if WEFT_TOPO is set
+  int most_blocks = 0;          ///< that the settings allow a launch, or 0
   std::vector<int> hosts;       ///< of each rank
   std::vector<int> neighbours;  ///< the ranks that are reached through memory, by local rank; -1 for the others
   bool is_suspended = false;
@@ -33,6 +35,7 @@ struct Parts {
   std::unique_ptr<host::HostBackend> host;
   std::unique_ptr<gpu::GpuBackend> gpu;
   std::vector<backend::Backend*> backends;
+  std::vector<std::shared_ptr<moe::Exchange>> exchanges;  ///< of each Moe so far; null once it has been destroyed
   health::Monitor monitor;
   std::optional<query::Listing> listing;  ///< from the end of start-up
 };

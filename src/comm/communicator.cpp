@@ -408,6 +408,10 @@ void Communicator::set_timeout(double seconds) {
   alive(impl_.get()).parts().monitor.set_timeout(std::chrono::duration<double>{seconds});
 }
 
+comm::Dispatcher& CommunicatorAccess::dispatcher_of(Communicator& communicator) {
+  return alive(communicator.impl_.get());
+}
+
 void Communicator::set_name(std::string_view name) { alive(impl_.get()).parts().listing.value().set_name(name); }
 
 void Communicator::abort() {

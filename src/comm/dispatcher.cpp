@@ -6,20 +6,6 @@
 namespace weft::comm {
 namespace {
 
-/// Marks a call in progress, for `abort` to wait on.
-class CallScope {
- public:
-  explicit CallScope(std::atomic<bool>& in_call) : in_call_{in_call} {
-    in_call_.store(true, std::memory_order_relaxed);
-  }
-  CallScope(const CallScope&) = delete;
-  CallScope& operator=(const CallScope&) = delete;
-  ~CallScope() { in_call_.store(false, std::memory_order_release); }
-
- private:
-  std::atomic<bool>& in_call_;
-};
-
 std::shared_ptr<bootstrap::BootstrapState> meet(const UniqueId& id, int rank, int size, const Settings& settings) {
   if (size < 1 || size > plan::max_ranks) {
     fail(ErrorCode::invalid_argument, "a communicator has from 1 to {} ranks, not {}.", plan::max_ranks, size);
@@ -260,6 +246,20 @@ bootstrap::Strings Dispatcher::gather_on_cpu(health::CallRecord::Kind kind, std:
   bootstrap::Strings each;
   for (int rank = 0; rank < size_; ++rank) each.push_back(all.substr(rank * own.size(), own.size()));
   return each;
+}
+
+bootstrap::AllGather Dispatcher::all_gather_for(health::CallRecord::Kind kind) {
+  return [this, kind](const std::function<std::string()>& produce) {
+    const std::string own = bootstrap::outcome_of(produce);
+    const bootstrap::Strings sizes = gather_on_cpu(kind, transport::to_bytes(own.size()));
+    std::size_t longest = 0;
+    for (const std::string& size : sizes) longest = std::max(longest, transport::from_bytes<std::size_t>(size));
+    bootstrap::Strings outcomes = gather_on_cpu(kind, own + std::string(longest - own.size(), '\0'));
+    for (int other = 0; other < size_; ++other)
+      outcomes[other].resize(transport::from_bytes<std::size_t>(sizes[other]));
+    bootstrap::value_or_throw(own);
+    return bootstrap::values_or_throw(std::move(outcomes), health::CallRecord{.kind = kind}.name());
+  };
 }
 
 void Dispatcher::drain() {

@@ -13,6 +13,20 @@ namespace weft::comm {
 /// Throws the error of a forked child that uses its parent's communicator.
 [[noreturn, gnu::cold]] void refuse_inherited();
 
+/// Marks a call in progress, for `abort` to wait on.
+class CallScope {
+ public:
+  explicit CallScope(std::atomic<bool>& in_call) : in_call_{in_call} {
+    in_call_.store(true, std::memory_order_relaxed);
+  }
+  CallScope(const CallScope&) = delete;
+  CallScope& operator=(const CallScope&) = delete;
+  ~CallScope() { in_call_.store(false, std::memory_order_release); }
+
+ private:
+  std::atomic<bool>& in_call_;
+};
+
 /// One rank of a communicator. It checks each call, has it signed, and hands it to the CPU's or the GPU's back end.
 class Dispatcher {
  public:
@@ -37,6 +51,9 @@ class Dispatcher {
     if (is_inherited()) refuse_inherited();
   }
 
+  /// Throws while the rank is suspended.
+  void require_gpu_memory() const;
+
   /// Checks and runs one collective.
   void run(const Arguments& arguments);
 
@@ -55,6 +72,7 @@ class Dispatcher {
 
   /// For Weft's own exchanges. All ranks' bytes have the same length.
   bootstrap::Strings gather_on_cpu(health::CallRecord::Kind kind, std::string_view own);
+  [[nodiscard]] bootstrap::AllGather all_gather_for(health::CallRecord::Kind kind);
   /// Runs a call that is made of several, such as a split. `abort` ends it, and waits for it.
   template <typename Steps>
   auto run_abortable(const Steps& steps) {
@@ -88,7 +106,6 @@ class Dispatcher {
   [[gnu::noinline]] void place_epilogue(plan::Call& call, bool on_gpu) const;
   template <typename Byte>
   bool move_to_gpu(Byte*& pointer) const;
-  void require_gpu_memory() const;
   template <typename Call>
   void sign(Checked<Call>& checked);
   backend::Submission sign_and_launch(Batch& batch);
@@ -112,3 +129,13 @@ class Dispatcher {
 };
 
 }  // namespace weft::comm
+
+namespace weft {
+
+/// For the API's other classes.
+struct __attribute__((visibility("hidden"))) CommunicatorAccess {
+  /// Throws if the communicator cannot be used.
+  static comm::Dispatcher& dispatcher_of(Communicator& communicator);
+};
+
+}  // namespace weft

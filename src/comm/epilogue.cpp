@@ -42,6 +42,7 @@ class Checker {
 };
 
 void check_quantization(const Checker& checker, const RmsNorm& given, std::size_t hidden) {
+  checker.require(given.quantization != Quantization::mxfp8, "a norm cannot give MXFP8.");
   checker.require(given.quantization >= Quantization::none && given.quantization <= Quantization::mxfp4,
                   "unknown quantization {}.", static_cast<int>(given.quantization));
   if (given.quantization == Quantization::none) {

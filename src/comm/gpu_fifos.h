@@ -8,8 +8,7 @@
 
 namespace weft::comm {
 
-/// As `Bootstrap::all_gather`.
-using AllGather = std::function<bootstrap::Strings(const std::function<std::string()>&)>;
+using bootstrap::AllGather;
 
 /// Gives the handles of `host_ranks`, each from that rank's `allocate`. A rank allocates again for as long as a peer
 /// still maps other memory at its address, so it must keep what it allocated before.

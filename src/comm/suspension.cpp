@@ -11,21 +11,6 @@ namespace {
 using bootstrap::Strings;
 using Kind = health::CallRecord::Kind;
 
-AllGather all_gather_for(Dispatcher& rank, Kind kind) {
-  return [&rank, kind](const std::function<std::string()>& produce) {
-    const std::string own = bootstrap::outcome_of(produce);
-    const Strings sizes = rank.gather_on_cpu(kind, transport::to_bytes(own.size()));
-    std::size_t longest = 0;
-    for (const std::string& size : sizes) longest = std::max(longest, transport::from_bytes<std::size_t>(size));
-    Strings outcomes = rank.gather_on_cpu(kind, own + std::string(longest - own.size(), '\0'));
-    for (int other = 0; other < rank.size(); ++other) {
-      outcomes[other].resize(transport::from_bytes<std::size_t>(sizes[other]));
-    }
-    bootstrap::value_or_throw(own);
-    return bootstrap::values_or_throw(std::move(outcomes), health::CallRecord{.kind = kind}.name());
-  };
-}
-
 void await_frees(Dispatcher& rank) {
   const hip::Device& device = rank.device().value();
   while (!hip::await_background(*device.runtime, device.number)) {
@@ -52,7 +37,7 @@ void suspend(Dispatcher& rank) {
     return;
   }
   const hip::DeviceScope scope{*parts.device.value().runtime, parts.device.value().number};
-  const AllGather all_gather = all_gather_for(rank, Kind::suspend);
+  const AllGather all_gather = rank.all_gather_for(Kind::suspend);
   const Strings objections = all_gather([&] {
     rank.drain();
     return parts.gpu->can_move_fifos() ? "" : "no";
@@ -74,7 +59,7 @@ void resume(Dispatcher& rank) {
   if (!parts.is_suspended) fail(ErrorCode::invalid_usage, "rank {} is not suspended.", rank.rank());
   if (parts.has_released_fifos) {
     const hip::DeviceScope scope{*parts.device.value().runtime, parts.device.value().number};
-    const AllGather all_gather = all_gather_for(rank, Kind::resume);
+    const AllGather all_gather = rank.all_gather_for(Kind::resume);
     std::vector<int> host_ranks = parts.neighbours;
     std::erase(host_ranks, -1);
     try {
@@ -98,8 +83,11 @@ MemoryUse memory_use(const Parts& parts) {
   const std::size_t fifo_bytes = parts.gpu->fifos().gpu_bytes();
   const bool can_move = parts.is_suspended ? parts.has_released_fifos : parts.gpu->can_move_fifos();
   const std::size_t pool_bytes = parts.relay_pool ? parts.relay_pool->own_bytes() : 0;
-  return {can_move ? fifo_bytes : 0, parts.gpu->other_gpu_bytes() + pool_bytes + (can_move ? 0 : fifo_bytes),
-          parts.is_suspended};
+  std::size_t moe_bytes = 0;
+  for (const auto& exchange : parts.exchanges)
+    moe_bytes += exchange && exchange->shape().on_gpu ? exchange->memory_bytes() : 0;
+  return {can_move ? fifo_bytes : 0,
+          parts.gpu->other_gpu_bytes() + pool_bytes + moe_bytes + (can_move ? 0 : fifo_bytes), parts.is_suspended};
 }
 
 }  // namespace weft::comm

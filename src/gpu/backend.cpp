@@ -49,13 +49,11 @@ GpuBackend::GpuBackend(const hip::Device& device, std::unique_ptr<plan::Planner>
               static_cast<std::uint16_t>(layout_.slots),
               Fences::all};
 
-  const plan::RankGraph& graph = planner().graph();
-  const plan::TransferRoutes routes{graph.fabric_of(graph.host_of(rank())), planner().problem({}).forests,
-                                    layout_.transfer_channels};
+  const plan::TransferRoutes routes = transfer_routes(layout_.transfer_channels);
   FifoLayout fifo_layout{layout_, std::ranges::max(local_rank_of_) + 1, routes, relayed.by_relay.size()};
   fifos_ = std::make_unique<Fifos>(device, std::move(fifo_layout), local_rank_of_[rank()], std::move(relayed));
   programs_ =
-      std::make_unique<ProgramStore>(runtime_, graph, layout_, &signals_->gone(0),
+      std::make_unique<ProgramStore>(runtime_, planner().graph(), layout_, &signals_->gone(0),
                                      [this](plan::Rank peer, plan::Way way) { return fifos_by_channel(peer, way); });
   if (exporter != nullptr) {
     registry_ = std::make_unique<memory::GpuRegistry>(
@@ -200,13 +198,15 @@ void GpuBackend::add_transfers(const backend::Submission& submission, bool is_ca
       const int local_rank = local_rank_of_[transfer.peer];
       const bool is_remote = local_rank < 0;
       // A graph may outlive a registration.
-      const bool is_in_place = is_remote && !is_captured && proxy_->can_move_in_place(transfer);
+      const bool is_in_place =
+          is_remote && !is_captured && !transfer.is_sized_on_gpu && proxy_->can_move_in_place(transfer);
       launcher.add({.other = programs_->transfer_links_to(transfer.peer, is_remote),
                     .data = transfer.data,
                     .bytes = transfer.bytes,
                     .signature = transfer.signature,
                     .kind = transfer.sends ? Transfer::Kind::send : Transfer::Kind::receive,
-                    .is_in_place = is_in_place},
+                    .is_in_place = is_in_place,
+                    .is_sized_on_gpu = transfer.is_sized_on_gpu},
                    is_remote ? layout_.network_slot_bytes : fifos_->fifos_to(local_rank, layout_.channels).slot_bytes,
                    is_remote, timing);
     }
@@ -273,6 +273,26 @@ void GpuBackend::launch(backend::Submission& submission) {
   add_transfers(submission, is_captured, timings, launcher);
   launcher.flush();
   order_->end(streams_);
+}
+
+void GpuBackend::launch_steps(void* stream, const std::function<void(Steps&)>& body) {
+  const hip::DeviceScope scope{runtime_, device_.number};
+  const std::array streams{stream_of(stream)};
+  const Proxy::Launching launching{proxy_.get()};
+  const hip::Event done = order_->begin(streams);
+  Steps steps{*this, {runtime_, kernels_, context_, streams.front(), done}, done == nullptr};
+  body(steps);
+  order_->end(streams);
+}
+
+void GpuBackend::Steps::transfer(std::vector<plan::PeerTransfer> transfers) {
+  backend.add_transfers({.transfers = std::move(transfers)}, is_captured, nullptr, launcher);
+  launcher.flush();
+}
+
+plan::TransferRoutes GpuBackend::transfer_routes(std::uint32_t channels) const {
+  const plan::RankGraph& graph = planner().graph();
+  return {graph.fabric_of(graph.host_of(rank())), planner().problem({}).forests, channels};
 }
 
 bool GpuBackend::repeat(const backend::Checked<plan::Call>& checked) {

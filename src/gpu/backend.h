@@ -44,6 +44,22 @@ class GpuBackend final : public backend::Backend {
   /// and does nothing for any other.
   [[nodiscard]] bool repeat(const backend::Checked<plan::Call>& checked);
 
+  /// The launches of a call that has kernels of its own. Each follows the last.
+  struct Steps {
+    GpuBackend& backend;
+    Launcher launcher;
+    bool is_captured;
+
+    /// Runs them all at once. At most one may go each way between two ranks if any is sized on the GPU.
+    void transfer(std::vector<plan::PeerTransfer> transfers);
+    /// Null unless calls are being timed.
+    [[nodiscard]] Timings* timings() const { return is_captured ? nullptr : backend.timings_.get(); }
+  };
+  void launch_steps(void* stream, const std::function<void(Steps&)>& body);
+  [[nodiscard]] const hip::Device& device() const { return device_; }
+  [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] plan::TransferRoutes transfer_routes(std::uint32_t channels) const;
+
   /// As `drain`, but it returns false as soon as `gives_up`.
   bool drain_unless(const std::function<bool()>& gives_up);
   [[nodiscard]] const StreamOrder& order() const { return *order_; }

@@ -29,6 +29,7 @@ struct Kernels {
   std::array<Kernel, small_norm_kernel_names.size()> small_norm;
   Kernel norm;
   Kernel bias;
+  std::array<Kernel, moe_kernel_names.size()> moe;
   Kernel empty;
 };
 

@@ -50,6 +50,8 @@ class Fifos {
 
   /// What `allocate` takes. A rank that is alone in its group needs none.
   [[nodiscard]] std::size_t gpu_bytes() const;
+  /// Whether some lie in host memory, because not all of the host's GPUs can share theirs.
+  [[nodiscard]] bool are_staged() const { return on_host_ != nullptr; }
   /// Whether those of all local ranks lie in uncached GPU memory.
   [[nodiscard]] bool are_uncached() const { return are_uncached_ && !on_host_; }
 

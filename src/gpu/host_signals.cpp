@@ -1,7 +1,10 @@
 #include "gpu/host_signals.h"
 
 #include <atomic>
+#include <bit>
 #include <cstring>
+
+#include "plan/moe.h"
 
 namespace weft::gpu {
 
@@ -22,6 +25,9 @@ void HostSignals::stop_kernels() const { std::atomic_ref{status().stop}.store(1,
 void HostSignals::mark_gone(int rank) const { std::atomic_ref{gone(rank)}.store(1, std::memory_order_release); }
 
 void HostSignals::collect_fault() const {
+  if (const std::uint64_t mistake = std::atomic_ref{status().moe_fault}.load(std::memory_order_relaxed)) [[unlikely]] {
+    return health_.report(std::bit_cast<plan::MoeFault>(mistake).explain(health_.rank()));
+  }
   const std::uint64_t report = std::atomic_ref{status().fault}.load(std::memory_order_relaxed);
   const auto fault = static_cast<Fault>(report & 0xffff'ffff);
   const auto peer = static_cast<int>(report >> 32);

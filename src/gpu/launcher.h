@@ -24,6 +24,9 @@ class Launcher {
   void launch(DirectLaunch direct);
   void launch(SmallLaunch::Pattern pattern, SmallLaunch small);
   void launch(SmallNormLaunch fused);
+  void launch(MoeKernel kernel, std::uint32_t blocks, void* argument) const {
+    launch(kernels_.moe[static_cast<std::size_t>(kernel)], blocks, argument);
+  }
   /// Launches the kernel for the call's epilogue, after what has been added.
   void launch_epilogue(const plan::Call& call);
   /// Transfers come after all works, and those of one launch run at once.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "diag/fail.h"
+#include "plan/moe.h"
 
 namespace weft::health {
 namespace {
@@ -18,7 +19,8 @@ std::string_view pick(const std::array<std::string_view, count>& names, std::siz
 std::string_view CallRecord::name() const {
   const auto index = static_cast<std::size_t>(kind);
   return kind < Kind::barrier ? plan::collective_names[index]
-                              : pick<6>({"barrier", "split", "suspend", "resume", "send", "receive"},
+                              : pick<9>({"barrier", "split", "suspend", "resume", "moe_set_up", "moe_dispatch",
+                                         "moe_combine", "send", "receive"},
                                         index - plan::collective_names.size());
 }
 
@@ -30,7 +32,18 @@ std::string_view CallRecord::type_name() const {
 
 std::string_view CallRecord::op_name() const { return pick<5>({"sum", "product", "max", "min", "average"}, op); }
 
+std::string CallRecord::form_name() const {
+  const auto form = std::bit_cast<plan::MoeForm>(op);
+  return text("{}{}{}{}", pick<5>({"plain", "float8_e4m3", "float8_e4m3_fnuz", "mxfp4", "mxfp8"}, form.quantization),
+              form.is_by_token ? ", by token" : "", form.follows_handle ? ", following a handle" : "",
+              form.returns_values ? ", with values" : "");
+}
+
 std::string CallRecord::describe() const {
+  if (moves_tokens()) {
+    return text("{} #{} (tokens of {} bytes, {}, on the {}{})", name(), number, count, form_name(),
+                on_gpu ? "GPU" : "CPU", captured ? ", captured" : "");
+  }
   if (kind >= Kind::barrier && !is_transfer()) return text("{} #{}", name(), number);
   std::string details = text("{} {} on the {}", count, type_name(), on_gpu ? "GPU" : "CPU");
   if (reduces()) details = text("{} of {}", op_name(), details);

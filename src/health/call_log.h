@@ -14,7 +14,17 @@ namespace weft::health {
 /// What ranks must agree about in a call, and which call it is. Plain bytes.
 struct CallRecord {
   /// The first are those of plan::Collective.
-  enum class Kind : std::uint8_t { barrier = plan::collective_names.size(), split, suspend, resume, send, receive };
+  enum class Kind : std::uint8_t {
+    barrier = plan::collective_names.size(),
+    split,
+    suspend,
+    resume,
+    moe_set_up,
+    moe_dispatch,
+    moe_combine,
+    send,
+    receive
+  };
   static constexpr std::size_t kinds = static_cast<std::size_t>(Kind::receive) + 1;
 
   /// From 1, among the communicator's collectives or among a pair's transfers in one direction. Calls that are captured
@@ -22,10 +32,10 @@ struct CallRecord {
   std::uint64_t number = 0;
   std::uint64_t count = 0;
   std::uint32_t digest = 0;  ///< of this call and of all that are counted before it
-  std::int32_t other = 0;    ///< the root, the peer, or the hidden size of an AllReduce with an RMSNorm
+  std::int32_t other = 0;    ///< the root, the peer, the hidden size of an AllReduce with an RMSNorm, or a Moe's number
   Kind kind{};
   std::uint8_t type = 0;
-  std::uint8_t op = 0;
+  std::uint8_t op = 0;  ///< for a Moe, its `plan::MoeForm`
   std::uint8_t compression = 0;
   bool on_gpu = false;
   bool captured = false;
@@ -35,6 +45,8 @@ struct CallRecord {
   bool tagged = false;  ///< such transfers meet in any order, so their numbers say nothing about a peer's
 
   [[nodiscard]] bool is_transfer() const { return kind >= Kind::send; }
+  /// Such a call's count is that of one token's bytes, since ranks may have different numbers of tokens.
+  [[nodiscard]] bool moves_tokens() const { return kind == Kind::moe_dispatch || kind == Kind::moe_combine; }
   [[nodiscard]] bool reduces() const {
     return kind < Kind::barrier && plan::reduces(static_cast<plan::Collective>(kind));
   }
@@ -55,6 +67,8 @@ struct CallRecord {
   [[nodiscard]] std::string_view name() const;
   [[nodiscard]] std::string_view type_name() const;
   [[nodiscard]] std::string_view op_name() const;
+  /// What the `op` of a call that moves tokens says.
+  [[nodiscard]] std::string form_name() const;
   /// As in "all_reduce #118 (sum of 4096 float32 on the CPU)".
   [[nodiscard]] std::string describe() const;
 };

@@ -34,6 +34,10 @@ constexpr std::array fields{
           [](const CallRecord& c) { return std::string{c.on_gpu ? "GPU" : "CPU"}; }},
     Field{"the type is", [](const CallRecord& c) -> std::uint64_t { return c.reduces() ? c.type : 0; },
           [](const CallRecord& c) { return std::string{c.type_name()}; }},
+    Field{"the Moe is number", [](const CallRecord& c) -> std::uint64_t { return c.moves_tokens() ? c.other : 0; },
+          [](const CallRecord& c) { return std::to_string(c.other); }},
+    Field{"the tokens are", [](const CallRecord& c) { return c.moves_tokens() ? c.count << 8 | c.op : 0; },
+          [](const CallRecord& c) { return text("{} bytes ({})", c.count, c.form_name()); }},
     Field{"the count is", [](const CallRecord& c) { return c.bytes(); },
           [](const CallRecord& c) {
             return c.reduces() ? std::to_string(c.count) : text("{} {} ({} bytes)", c.count, c.type_name(), c.bytes());

@@ -85,7 +85,8 @@ class Row {
 
   void quantize(std::uint64_t token) {
     switch (norm_.quantization) {
-      case Quantization::none: return;
+      case Quantization::none:
+      case Quantization::mxfp8: return;
       case Quantization::float8_e4m3: return to_float8<numeric::Float8E4M3>(token);
       case Quantization::float8_e4m3_fnuz: return to_float8<numeric::Float8E4M3Fnuz>(token);
       case Quantization::mxfp4: return to_mxfp4(token);

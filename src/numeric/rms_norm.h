@@ -31,7 +31,7 @@ template <typename Count>
 
 /// The largest magnitude that gets a code. vLLM leaves out FNUZ's last code, 240.
 constexpr float code_limit(Quantization format) {
-  return format == Quantization::float8_e4m3 ? 448 : format == Quantization::float8_e4m3_fnuz ? 224 : 6;
+  return format == Quantization::mxfp4 ? 6 : format == Quantization::float8_e4m3_fnuz ? 224 : 448;
 }
 
 /// A NaN becomes `limit`.

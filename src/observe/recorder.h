@@ -29,6 +29,12 @@ class Recorder {
     }
     for (const auto& observer : observers_) observer->on_call(record);
   }
+  /// The same for a collective that is no `plan::Call`. Returns the signature.
+  std::uint32_t sign(health::CallRecord& record) {
+    const std::uint32_t signature = log_.add_collective(record, record.bytes());
+    for (const auto& observer : observers_) observer->on_call(record);
+    return signature;
+  }
   void on_end(const Event& event) const {
     for (const auto& observer : observers_) observer->on_end(event);
   }

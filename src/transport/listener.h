@@ -13,7 +13,7 @@
 namespace weft::transport {
 
 /// Changes whenever ranks of two builds could misunderstand each other, which includes any change to the plans.
-inline constexpr std::uint32_t wire_version = 16;
+inline constexpr std::uint32_t wire_version = 17;
 
 /// Known only to a communicator's ranks.
 using Secret = std::array<std::uint64_t, 2>;

@@ -38,6 +38,10 @@ inline constexpr std::array small_kernel_names{"weft_run_small_one_shot", "weft_
 inline constexpr std::array small_norm_kernel_names{"weft_run_small_norm_one_shot", "weft_run_small_norm_two_shot"};
 inline constexpr const char* norm_kernel_name = "weft_run_norm";
 inline constexpr const char* bias_kernel_name = "weft_run_bias";
+/// In the order of `MoeKernel`.
+inline constexpr std::array moe_kernel_names{"weft_moe_dispatch", "weft_moe_combine", "weft_moe_pack",
+                                             "weft_moe_gather"};
+enum class MoeKernel : std::uint8_t { dispatch, combine, pack, gather };
 /// Does nothing, for benchmarks to compare a small call with.
 inline constexpr const char* empty_kernel_name = "weft_do_nothing";
 
@@ -117,6 +121,7 @@ struct HostStatus {
   std::uint64_t fault;      ///< the peer's rank << 32 | a Fault
   std::uint64_t stall;      ///< the peer's rank << 32 | the tenths for which a thread has been waiting for it
   const SmallState* small;  ///< or null
+  std::uint64_t moe_fault;  ///< a plan::MoeFault, or 0
 };
 
 /// How blocks share out a launch's channels. All 0 between launches.
@@ -205,9 +210,10 @@ struct Transfer {
   std::uint64_t bytes;
   std::uint32_t signature;
   Kind kind;
-  std::uint8_t after;  ///< the one before it in the same queue, or `no_transfer`
-  std::uint8_t bell;   ///< which it shares with that queue, if the peer is on another host
-  bool is_in_place;    ///< the NIC moves the data, and the kernel only waits for that
+  std::uint8_t after;        ///< the one before it in the same queue, or `no_transfer`
+  std::uint8_t bell;         ///< which it shares with that queue, if the peer is on another host
+  bool is_in_place : 1;      ///< the NIC moves the data, and the kernel only waits for that
+  bool is_sized_on_gpu : 1;  ///< as in plan::PeerTransfer
 };
 
 /// Which fences surround the Simple protocol's flags. A message is always acquired.

@@ -33,6 +33,8 @@ class TransferChannel {
       : launch_{launch}, state_{state}, index_{device::thread()} {
     if (index_ >= launch.transfers) return;
     transfer_ = launch.transfer(index_);
+    if (transfer_.is_sized_on_gpu)
+      transfer_.bytes = lesser(transfer_.bytes, device::load<std::uint64_t>(transfer_.data - 8));
     if (transfer_.kind != Transfer::Kind::copy) {
       link_ = static_cast<Link*>(transfer_.other) + channel;
       fifos_ = device::constant(&link_->fifos);

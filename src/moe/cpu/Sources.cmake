@@ -1,0 +1,1 @@
+target_sources(weft_moe PRIVATE cpu/exchange.cpp)
