@@ -97,6 +97,7 @@ if(WEFT_GPU_TARGETS)
             SOURCES rccl/api_test.cpp rccl/frameworks_test.cpp rccl/groups_test.cpp rccl/hip_pitfalls_test.cpp
                     rccl/lifecycle_test.cpp rccl/process.cpp)
   weft_test(hipsim LINKS weft_gpu SOURCES hipsim/strictness_test.cpp)
+  include(moe/Suites.cmake)
   if(WEFT_NVCC)
     add_library(eight_gpus MODULE silicon/eight_gpus.cpp)
     target_include_directories(eight_gpus PRIVATE ${PROJECT_SOURCE_DIR}/src)
