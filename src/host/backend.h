@@ -27,6 +27,11 @@ class HostBackend final : public backend::Backend {
   /// Leaves the calls running. The result holds what they throw.
   std::shared_future<void> start(backend::Submission submission) { return worker_.submit(std::move(submission)); }
 
+  // For a collective that is no `plan::Call`. It may use the links and the counters in a task, or after a `drain`.
+  std::shared_future<void> start_task(std::function<void()> task) { return worker_.submit({}, std::move(task)); }
+  [[nodiscard]] transport::Links& links() const { return *links_; }
+  [[nodiscard]] std::span<os::Counter> bytes_sent() { return bytes_sent_; }
+
   void launch(backend::Submission& submission) override;
   void drain() override { worker_.drain(); }
   void hang_up() override;

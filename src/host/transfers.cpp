@@ -31,7 +31,7 @@ void Transfers::offer_landings(Queue& queue) const {
 
 bool Transfers::move_one_slot(Queue& queue) {
   const plan::PeerTransfer& transfer = queue.pending.front().transfer;
-  if (queue.fifo == nullptr) queue.fifo = &links_.fifo(transfer.peer, transport::Queue::transfers);
+  if (queue.fifo == nullptr) queue.fifo = &links_.fifo(transfer.peer, fifo_queue_);
   const std::size_t bytes = std::min<std::uint64_t>(transfer.bytes - queue.done, links_.slot_bytes(transfer.peer));
   std::byte* own = transfer.data + queue.done;
   if (transfer.sends) {
@@ -97,7 +97,7 @@ void Transfers::add(std::span<const plan::PeerTransfer> transfers, Batch& batch)
 
 bool Transfers::take_envelope_of(plan::Rank peer) {
   if (!queues_[{peer, false}].pending.empty()) return false;  // the next message is a payload
-  transport::Fifo& fifo = links_.fifo(peer, transport::Queue::transfers);
+  transport::Fifo& fifo = links_.fifo(peer, fifo_queue_);
   const transport::Fifo::Message message = fifo.try_receive(sizeof(Envelope));
   if (message.data == nullptr) return false;
   links_.check_signature(peer, message, envelope_signature);

@@ -13,12 +13,13 @@
 namespace weft::host {
 
 /// Runs sends and receives with other ranks all at once, in order for each pair, so that no pattern of them can
-/// deadlock. They have queues of their own, and so may overtake collectives.
+/// deadlock. The application's have queues of their own, and so may overtake collectives.
 class Transfers {
  public:
   /// `bytes_sent` is indexed by rank.
-  Transfers(transport::Links& links, transport::Health& health, std::span<os::Counter> bytes_sent)
-      : links_{links}, health_{health}, bytes_sent_{bytes_sent}, tags_{health} {}
+  Transfers(transport::Links& links, transport::Health& health, std::span<os::Counter> bytes_sent,
+            transport::Queue fifo_queue = transport::Queue::transfers)
+      : links_{links}, health_{health}, bytes_sent_{bytes_sent}, fifo_queue_{fifo_queue}, tags_{health} {}
 
   /// Only `advance` ends one.
   using Batch = TransferBatch;
@@ -59,6 +60,7 @@ class Transfers {
   transport::Links& links_;
   transport::Health& health_;
   std::span<os::Counter> bytes_sent_;
+  transport::Queue fifo_queue_;
   std::map<std::pair<plan::Rank, bool>, Queue> queues_;  ///< by peer, and whether they send
   std::vector<Queue*> active_;                           ///< those that are not empty
   bool is_sorted_ = true;                                ///< whether `active_` is in the order of `queues_`

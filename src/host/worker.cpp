@@ -1,5 +1,7 @@
 #include "host/worker.h"
 
+#include <utility>
+
 #include "os/thread.h"
 
 namespace weft::host {
@@ -13,11 +15,11 @@ Worker::~Worker() {
   if (thread_.joinable()) thread_.join();
 }
 
-std::shared_future<void> Worker::submit(backend::Submission work) {
+std::shared_future<void> Worker::submit(backend::Submission work, std::function<void()> task) {
   const std::scoped_lock lock{mutex_};
   if (!thread_.joinable()) thread_ = os::start_thread("weft-worker", [this] { run(); });
   ++unfinished_;
-  std::shared_future<void> done = jobs_.emplace_back(Job{std::move(work)}).done.get_future().share();
+  std::shared_future<void> done = jobs_.emplace_back(Job{std::move(work), std::move(task)}).done.get_future().share();
   interrupt_ = next_can_join();
   links_.interrupt();
   changed_.notify_all();
@@ -32,6 +34,7 @@ void Worker::await_idle() {
 /// A job takes itself out of the running ones, so that no step has to search them.
 void Worker::start_last() {
   const auto job = std::prev(running_.end());
+  if (job->task) std::exchange(job->task, {})();
   run_collectives_(job->work);
   job->timer.emplace(recorder_, links_);
   job->transfers.on_end = [this, job] {

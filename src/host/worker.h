@@ -24,8 +24,8 @@ class Worker {
   Worker& operator=(const Worker&) = delete;
   ~Worker();
 
-  /// The result holds what the work throws.
-  std::shared_future<void> submit(backend::Submission work);
+  /// The result holds what the work throws. A `task` runs first, and counts as a collective.
+  std::shared_future<void> submit(backend::Submission work, std::function<void()> task = {});
 
   [[nodiscard]] bool is_idle() const { return unfinished_.load(std::memory_order_acquire) == 0; }
   /// Waits for all work so far.
@@ -37,6 +37,7 @@ class Worker {
  private:
   struct Job {
     backend::Submission work;
+    std::function<void()> task;
     std::promise<void> done;
     Transfers::Batch transfers;
     std::optional<CallTimer> timer;  ///< of its transfers
@@ -46,7 +47,9 @@ class Worker {
   void start_last();
   void step(bool starts_last);
   void await_idle();
-  [[nodiscard]] bool next_can_join() const { return !jobs_.empty() && jobs_.front().work.collectives.empty(); }
+  [[nodiscard]] bool next_can_join() const {
+    return !jobs_.empty() && jobs_.front().work.collectives.empty() && !jobs_.front().task;
+  }
 
   std::function<void(backend::Submission&)> run_collectives_;
   Transfers& transfers_;

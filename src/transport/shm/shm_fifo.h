@@ -48,6 +48,12 @@ class ShmFifo final : public Fifo {
   void sleep(std::chrono::microseconds longest) override;
   [[nodiscard]] bool peer_is_gone() const override { return peers_.gone.load(std::memory_order_acquire) != 0; }
 
+  /// A notice is an empty message beside the queue, so it neither waits for room nor stands in a later message's way.
+  /// Returns its number. One thread may give notices while another uses the queue.
+  std::uint64_t give_notice();
+  /// Whether the peer has given the notice of this number. If so, all that it wrote before can be read.
+  [[nodiscard]] bool has_notice(std::uint64_t number) const;
+
   static constexpr std::size_t inline_bytes = 48;
   /// A message of up to this size is fetched while its flag is awaited, which saves a trip between the cores.
   static constexpr std::size_t most_expected_bytes = 1024;
@@ -120,7 +126,18 @@ struct alignas(apart) ShmFifo::Head {
 struct ShmFifo::Queue {
   alignas(apart) std::atomic<Receipt> receipt;
   std::array<Head, fifo_slots> heads;
+  alignas(apart) std::atomic<std::uint64_t> notices;
 };
+
+inline std::uint64_t ShmFifo::give_notice() {
+  const std::uint64_t number = out_.notices.fetch_add(1, std::memory_order_release) + 1;
+  peers_.ring();
+  return number;
+}
+
+inline bool ShmFifo::has_notice(std::uint64_t number) const {
+  return in_.notices.load(std::memory_order_acquire) >= number;
+}
 
 inline void ShmFifo::fetch_for_writing(const Head& head) {
 #ifdef __x86_64__
