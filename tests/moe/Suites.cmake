@@ -2,4 +2,20 @@ add_library(test_moe_round STATIC moe/round.cpp)
 weft_test_options(test_moe_round)
 target_link_libraries(test_moe_round PUBLIC test_ranks weft_moe_reference)
 
-weft_test(moe LINKS test_moe_round SOURCES moe/results_test.cpp)
+weft_test(moe LINKS test_moe_round SOURCES moe/machines_test.cpp moe/mistakes_test.cpp moe/results_test.cpp
+          moe/sequences_test.cpp)
+set_property(TEST moe APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Slow*)
+weft_test(moe_processes LINKS test_moe_round rccl SOURCES moe/processes_test.cpp support/processes.cpp)
+
+function(weft_slow_moe_test name filter)
+  add_test(NAME ${name} COMMAND moe_tests --gtest_brief=1 --gtest_filter=${filter})
+  set_tests_properties(${name} PROPERTIES LABELS slow ENVIRONMENT "NCCL_SOCKET_IFNAME=lo;${ARGN}"
+                       FAIL_REGULAR_EXPRESSION " 0 tests from")
+endfunction()
+
+if(NOT WEFT_SANITIZE)
+  weft_slow_moe_test(slow_moe Slow*)
+  foreach(target IN LISTS other_targets)
+    weft_slow_moe_test(moe_${target} Results.*/Hipsim:Hosts.TwoOfTwoRanks/Hipsim:Machines.AnMi250x* HIPSIM_ARCH=${target})
+  endforeach()
+endif()

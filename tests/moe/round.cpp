@@ -137,7 +137,8 @@ void Round::fill() {
 void Round::load(MoeWorkload workload) {
   case_.workload = std::move(workload);
   reference_ = reference_for(case_.workload);
-  std::ranges::fill(image_, untouched);
+  Bytes old = std::exchange(image_, Bytes(image_.size(), untouched));
+  accept(old, dispatch.handle, moe_.handle_bytes(), 0, 1);
   fill();
 }
 

@@ -37,7 +37,7 @@ class Round {
   /// Unless the workload names its hosts, they are the communicator's.
   Round(Communicator& rank, Moe& moe, MoeCase given);
 
-  /// Puts another workload into the same buffers, and wipes the outputs.
+  /// Puts another workload into the same buffers, and wipes all outputs but the handle.
   void load(MoeWorkload workload);
   /// Changes some of an input or the handle.
   void overwrite(const void* where, const void* data, std::size_t bytes);
@@ -49,8 +49,6 @@ class Round {
   /// After a failure: nothing has changed but within the capacities that `dispatch` and `combine` state.
   void check_guards();
   void run_and_check();
-
-  [[nodiscard]] const perf::MoeReference& reference() const { return reference_; }
 
   MoeDispatch dispatch;
   MoeCombine combine;

@@ -1,0 +1,260 @@
+// Calls in other orders than one dispatch and its combine: halves, live handles, and graphs.
+
+#include <barrier>
+#include <deque>
+#include <thread>
+
+#include "moe/round.h"
+#include "os/shared_library.h"
+
+namespace weft::test {
+namespace {
+
+using namespace std::chrono_literals;
+
+MoeCase with_seed(MoeCase given, std::size_t seed) {
+  given.workload.routing_seed = given.workload.data_seed = static_cast<std::uint32_t>(seed);
+  return given;
+}
+
+/// Cases that one new Moe can run in any order.
+MoeCase nth_case(int ranks, std::size_t nth) {
+  MoeCase chosen = with_seed(mixed_cases(ranks, 4).at(nth % 3), 100 + nth);
+  chosen.workload.table = {};
+  return chosen;
+}
+
+WEFT_SUITE_ON_BOTH_BACKENDS(Sequences);
+
+TEST_P(Sequences, HalvesLetCollectivesAndAnotherMoeComeBetween) {
+  for (const char* hosts : {"aaa", "aab"}) {
+    job_on(hosts).run([](Communicator& rank) {
+      const MoeCase first = nth_case(3, 1);
+      const MoeCase second{small_workload(3, 3)};
+      Moe one{rank, first.workload.options};
+      Moe other{rank, second.workload.options};
+      Round outer{rank, one, first};
+      Round inner{rank, other, second};
+      one.dispatch_send(outer.dispatch);
+      Exercise{}.run_and_check(rank);
+      other.dispatch_send(inner.dispatch);
+      one.dispatch_receive();
+      outer.check(Round::dispatched);
+      one.combine_send(outer.combine);
+      other.dispatch_receive();
+      other.combine(inner.combine);
+      inner.check(Round::both);
+      Exercise{.request = {plan::Collective::all_to_all}}.run_and_check(rank);
+      rank.barrier();
+      one.combine_receive();
+      outer.check(Round::combined);
+    });
+  }
+}
+
+TEST_P(Sequences, HalvesMeetWholeCalls) {
+  for (const char* hosts : {"aaa", "aba"}) {
+    job_on(hosts).run([](Communicator& rank) {
+      Moe moe{rank, nth_case(3, 0).workload.options};
+      for (const int whole : {0, 1}) {
+        Round round{rank, moe, nth_case(3, whole)};
+        if (rank.rank() == whole) {
+          round.run_and_check();
+          continue;
+        }
+        moe.dispatch_send(round.dispatch);
+        moe.dispatch_receive();
+        moe.combine_send(round.combine);
+        moe.combine_receive();
+        round.check(Round::both);
+      }
+    });
+  }
+}
+
+TEST_P(Sequences, HandlesStayValidThroughLaterCallsThoughARankIsLate) {
+  for (const char* hosts : {"aaa", "abb"}) {
+    job_on(hosts).run([](Communicator& rank) {
+      Moe moe{rank, nth_case(3, 0).workload.options};
+      std::deque<Round> rounds;
+      for (int nth = 0; nth < 5; ++nth) rounds.emplace_back(rank, moe, nth_case(3, nth));
+      // A rank that runs ahead must not overwrite what a late one has still to read.
+      int call = 0;
+      const auto dawdle = [&] { std::this_thread::sleep_for(++call % 3 == rank.rank() ? 5ms : 0ms); };
+      for (const Round& round : rounds) {
+        moe.dispatch_send(round.dispatch);
+        dawdle();
+        moe.dispatch_receive();
+      }
+      for (const int nth : {3, 0, 4, 1, 2, 3}) {
+        moe.combine_send(rounds[nth].combine);
+        dawdle();
+        moe.combine_receive();
+      }
+      for (Round& round : rounds) round.check(Round::both);
+    });
+  }
+}
+
+TEST_P(Sequences, AHandleIsFollowedAndCombinedAfterTheTableHasChanged) {
+  for (const char* hosts : {"aaa", "aab"}) {
+    job_on(hosts).run([](Communicator& rank) {
+      Moe moe{rank, nth_case(3, 0).workload.options};
+      for (int nth = 0; nth < 3; ++nth) {
+        MoeCase given = nth_case(3, nth);
+        given.workload.table = given.workload.shuffled_table(nth);
+        moe.place(given.workload.table);
+        Round forward{rank, moe, given};
+        moe.dispatch(forward.dispatch);
+        forward.check(Round::dispatched);
+        moe.place(given.workload.shuffled_table(nth + 10));
+
+        ++given.workload.data_seed;
+        given.workload.quantization = nth == 0 ? Quantization::mxfp8 : Quantization::none;
+        given.returns_values = true;
+        Round backward{rank, moe, given};
+        backward.follow(forward);
+        backward.run_and_check();
+        forward.check(Round::neither);
+        moe.combine(forward.combine);
+        forward.check(Round::combined);
+      }
+    });
+  }
+}
+
+TEST_P(Sequences, CallsInAGroupRunAtOnce) {
+  job_of(2).run([](Communicator& rank) {
+    const MoeCase given{small_workload(2)};
+    Moe moe{rank, given.workload.options};
+    Round round{rank, moe, given};
+    if (rank.rank() == 0) group_start();
+    moe.dispatch(round.dispatch);
+    moe.combine(round.combine);
+    if (rank.rank() == 0) group_end();
+    round.check(Round::both);
+  });
+}
+
+TEST_P(Sequences, ARankMayDestroyItsMoeWhileItsPeersStillUseTheirs) {
+  for (const char* hosts : {"aaa", "aab"}) {
+    job_on(hosts).run([](Communicator& rank) {
+      for (int early = 0; early < 3; ++early) {
+        const MoeCase given = nth_case(3, early);
+        auto moe = std::make_unique<Moe>(rank, given.workload.options);
+        Round round{rank, *moe, given};
+        moe->dispatch(round.dispatch);
+        round.check(Round::dispatched);
+        moe->combine_send(round.combine);
+        if (rank.rank() != early) std::this_thread::sleep_for(10ms);
+        moe->combine_receive();
+        moe.reset();
+        round.check(Round::combined);
+      }
+    });
+  }
+}
+
+TEST_P(Sequences, MemoryFollowsTheCapacity) {
+  job_of(2).run([](Communicator& rank) {
+    const auto bytes_for = [&](std::size_t tokens) {
+      return Moe{rank, {.experts = 16, .top_k = 4, .hidden = 4096, .max_tokens = tokens}}.memory_bytes();
+    };
+    const std::size_t few = bytes_for(8);
+    const std::size_t many = bytes_for(512);
+    // A rank needs room for its peer's tokens. Both ranks' tokens, twice over in each direction, are plenty.
+    constexpr std::size_t added_tokens_bytes = std::size_t{512 - 8} * 8192;
+    EXPECT_GE(many - few, added_tokens_bytes * 9 / 10);
+    EXPECT_LE(many - few, added_tokens_bytes * 9);
+    EXPECT_LE(few, std::size_t{4} << 20);
+  });
+}
+
+Job gpu_job(const std::string& hosts) {
+  return {.ranks = static_cast<int>(hosts.size()), .memory = Memory::device, .hosts = hosts};
+}
+
+TEST(Graphs, AreReplayedWithOtherRoutingsCountsAndTablesBetweenOrdinaryCalls) {
+  for (const char* hosts : {"aaa", "aab"}) {
+    gpu_job(hosts).run([](Communicator& rank) {
+      MoeCase given = nth_case(3, 1);
+      given.layout = MoeLayout::packed;
+      given.alignment = 4;
+      given.has_max_rows = true;
+      MoeWorkload& workload = given.workload;
+      Moe moe{rank, workload.options};
+      Round round{rank, moe, given};
+      const auto stream = hip::create_stream(hipsim());
+      const auto graph = hip::capture(hipsim(), stream.get(), [&] {
+        moe.dispatch(round.dispatch, stream.get());
+        moe.combine_send(round.combine, stream.get());
+        moe.combine_receive(stream.get());
+      });
+      round.check(Round::neither);
+      const std::vector<std::vector<std::size_t>> counts{{4, 0, 2}, {6, 6, 6}, {0, 0, 0}, {1, 5, 3}};
+      for (std::size_t replay = 0; replay < counts.size(); ++replay) {
+        given = with_seed(given, replay);
+        workload.tokens = counts[replay];
+        workload.routing = replay == 1 ? Routing::repeated : Routing::ragged;
+        if (replay % 2 == 1) moe.place(workload.table = workload.shuffled_table(replay));
+        round.load(workload);
+        hipsim().graph_launch(graph.get(), stream.get());
+        round.check(Round::both);
+        // One call, so that the next replay finds the other parity of calls.
+        if (replay != 1) continue;
+        Round between{rank, moe, with_seed(given, 50)};
+        moe.dispatch(between.dispatch);
+        between.check(Round::dispatched);
+      }
+    });
+  }
+}
+
+TEST(Graphs, OfSingleHalvesAreReplayedManyTimesWithoutAWait) {
+  for (const char* hosts : {"aa", "ab"}) {
+    gpu_job(hosts).run([](Communicator& rank) {
+      const MoeCase given = nth_case(2, 0);
+      Moe moe{rank, given.workload.options};
+      Round round{rank, moe, given};
+      const auto owner = hip::create_stream(hipsim());
+      const hip::Stream stream = owner.get();
+      const std::array graphs{hip::capture(hipsim(), stream, [&] { moe.dispatch_send(round.dispatch, stream); }),
+                              hip::capture(hipsim(), stream, [&] { moe.dispatch_receive(stream); }),
+                              hip::capture(hipsim(), stream, [&] { moe.combine_send(round.combine, stream); }),
+                              hip::capture(hipsim(), stream, [&] { moe.combine_receive(stream); })};
+      for (const int half : {0, 1, 0, 1, 0, 1, 2, 3, 2, 3}) hipsim().graph_launch(graphs.at(half).get(), stream);
+      round.check(Round::both);
+    });
+  }
+}
+
+/// This thread's count of the calls of HIP that wait or allocate.
+std::uint64_t slow_calls() {
+  std::uint64_t (*read)() = nullptr;
+  os::SharedLibrary::load(HIPSIM_PATH).value().bind(read, "hipsimSlowCalls");
+  return read();
+}
+
+TEST(Streams, CallsOnSeveralKeepTheirOrderAndReturnBeforeAPeerHasCalled) {
+  for (const char* hosts : {"aa", "ab"}) {
+    std::barrier first_has_called{2};
+    gpu_job(hosts).run([&](Communicator& rank) {
+      Moe moe{rank, nth_case(2, 0).workload.options};
+      const std::array streams{hip::create_stream(hipsim()), hip::create_stream(hipsim())};
+      for (const bool is_warm : {false, true}) {
+        Round round{rank, moe, nth_case(2, is_warm ? 1 : 0)};
+        if (is_warm && rank.rank() == 1) first_has_called.arrive_and_wait();
+        const std::uint64_t before = slow_calls();
+        moe.dispatch_send(round.dispatch, streams[0].get());
+        moe.dispatch_receive(streams[1].get());
+        moe.combine(round.combine, streams[0].get());
+        EXPECT_TRUE(!is_warm || slow_calls() == before);
+        if (is_warm && rank.rank() == 0) first_has_called.arrive_and_wait();
+        round.check(Round::both);
+      }
+    });
+  }
+}
+
+}  // namespace
+}  // namespace weft::test
