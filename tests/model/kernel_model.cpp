@@ -3,8 +3,10 @@
 #include <numeric>
 
 #include "cli/command_line.h"
+#include "model/hardware.h"
 #include "model/report.h"
 #include "numeric/rms_norm.h"
+#include "perf/moe/flags.h"
 #include "topology/load.h"
 
 namespace weft::model {
@@ -20,7 +22,7 @@ struct Options {
   std::string topo = "mi300x";
   std::string collective = "allreduce";
   std::vector<std::uint64_t> bytes{1 << 20};
-  std::string type = "float32";
+  std::string type;
   std::vector<int> gpus;
   std::string relays;
   bool siblings = false;
@@ -34,10 +36,15 @@ struct Options {
   std::uint64_t budget_bytes = 128 << 20;
   bool registered = false;
   int hidden = 0;
-  std::string quantization = "none";
+  std::string quantization;
   bool has_tensor_scale = false;
   bool json = false;
   bool profile = false;
+  perf::MoeFlags moe;
+
+  [[nodiscard]] bool is_moe() const {
+    return collective == MoeCall::dispatch_name || collective == MoeCall::combine_name;
+  }
 };
 
 Settings settings_for(const Options& options) {
@@ -64,15 +71,15 @@ Settings settings_for(const Options& options) {
 }
 
 Scenario scenario_for(const Options& options) {
+  const std::string type = !options.type.empty() ? options.type : options.is_moe() ? "bfloat16" : "float32";
   Scenario scenario{topology::load(options.topo),
                     options.gpus,
                     settings_for(options),
-                    plan::parse_collective(options.collective),
-                    static_cast<DataType>(std::ranges::find(type_names, options.type) - type_names.begin()),
+                    options.is_moe() ? plan::Collective::all_to_all : plan::parse_collective(options.collective),
+                    static_cast<DataType>(std::ranges::find(type_names, type) - type_names.begin()),
                     options.registered,
                     static_cast<std::size_t>(options.hidden),
-                    static_cast<Quantization>(std::ranges::find(numeric::quantization_names, options.quantization) -
-                                              numeric::quantization_names.begin()),
+                    options.is_moe() ? Quantization::none : perf::quantization_named(options.quantization),
                     options.has_tensor_scale};
   if (scenario.gpus.empty()) {
     scenario.gpus.resize(scenario.topology.gpus.size());
@@ -108,8 +115,34 @@ std::uint64_t block_bytes_for(const Scenario& scenario, std::uint64_t input_byte
   return block_bytes;
 }
 
+int report_moe(const Options& options) {
+  if (options.bytes != Options{}.bytes || options.registered || options.compression != "none" || options.hidden > 0 ||
+      !options.algorithm.empty() || options.grain_bytes > 0 || !options.relays.empty()) {
+    fail(ErrorCode::invalid_argument,
+         "{} takes --tokens, and none of --bytes, --registered, --compress, --rms-norm, --algorithm, --grain and "
+         "--relays.",
+         options.collective);
+  }
+  const Scenario scenario = scenario_for(options);
+  const bool has_fnuz_float8 = machine_of(scenario).gpu.target == wave::Target::gfx942;
+  const Quantization quantization = perf::dispatch_quantization(options.quantization, scenario.type, has_fnuz_float8);
+  bool is_right = true;
+  for (perf::MoeWorkload& workload : options.moe.workloads(scenario.ranks(), scenario.type, quantization)) {
+    const MoeCall call{options.collective == MoeCall::combine_name, std::move(workload), options.moe.chosen_layout()};
+    const MoeRun run = run_moe(scenario, call, options.profile);
+    cli::print(options.json ? to_json(call, run) : to_text(call, run));
+    if (options.profile) cli::print(describe_profile(run));
+    is_right = is_right && run.wrong == 0;
+  }
+  return is_right ? 0 : 1;
+}
+
 int report(const Options& options) {
   if (options.json && options.profile) fail(ErrorCode::invalid_argument, "a profile is text. Leave out --json.");
+  if (options.is_moe()) return report_moe(options);
+  if (options.moe != perf::MoeFlags{}) {
+    fail(ErrorCode::invalid_argument, "--tokens and the experts' other flags need moe_dispatch or moe_combine.");
+  }
   if (options.bytes.empty()) fail(ErrorCode::invalid_argument, "--bytes needs a size.");
   if (options.budget_bytes < least_budget_bytes) fail(ErrorCode::invalid_argument, "--budget must be at least 1M.");
   const Scenario scenario = scenario_for(options);
@@ -131,9 +164,12 @@ int run(int argc, char** argv) {
                            "All times are modelled, not measured. The exit status is 1 if a result is wrong."};
   command.text("--topo", options.topo, "A preset, a file, or a folder with KFD's nodes/");
   command.text("--collective", options.collective,
-               "allreduce, alltoall, allgather, reducescatter, broadcast, reduce, gather or scatter");
+               "allreduce, alltoall, allgather, reducescatter, broadcast, reduce, gather, scatter, moe_dispatch or "
+               "moe_combine");
   command.bytes("--bytes", options.bytes, "The size of one rank's input, or several, as in 1M,4M");
-  command.choice("--type", options.type, {type_names.begin(), type_names.end()}, "Of the elements");
+  command.choice("--type", options.type, {type_names.begin(), type_names.end()},
+                 "Of the elements (default float32, or bfloat16 for experts)");
+  options.moe.add_to(command);
   command.numbers("--gpus", options.gpus, "The GPU of each rank, as in 3,0,1");
   command.text("--relays", options.relays, "Other GPUs to relay through: all, or a list");
   command.flag("--siblings", options.siblings, "The relays form groups that run the same call");
@@ -143,8 +179,8 @@ int run(int argc, char** argv) {
   command.flag("--registered", options.registered, "Register the buffers");
   command.number("--rms-norm", options.hidden, 1, RmsNorm::max_hidden,
                  "Add a residual, and normalise rows of this many elements");
-  command.choice("--quantization", options.quantization,
-                 {numeric::quantization_names.begin(), numeric::quantization_names.end()}, "Of that norm");
+  command.choice("--quantization", options.quantization, perf::quantization_choices(),
+                 "Of that norm (default none), or of a dispatch (default the GPU's FP8)");
   command.flag("--tensor-scale", options.has_tensor_scale, "For FP8: one given scale, and not one for each token");
   command.text("--algorithm,--algo", options.algorithm, "As WEFT_ALGO, but one that cannot run is an error");
   command.number("--max-ctas", options.max_ctas, 1, INT32_MAX, "As NCCL_MAX_CTAS");

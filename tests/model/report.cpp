@@ -9,6 +9,7 @@
 namespace weft::model {
 namespace {
 
+using Json = nlohmann::ordered_json;
 using wave::timing::Hotspot;
 using wave::timing::LinkUse;
 
@@ -25,11 +26,13 @@ double bus_gb_per_s(const Scenario& scenario, const Measurement& measurement) {
          static_cast<double>(scenario.message_blocks() * measurement.block_bytes) / measurement.run.modelled_us / 1000;
 }
 
+double bus_gb_per_s(const MoeRun& run) { return run.mean_bytes_to_others / run.modelled_us / 1000; }
+
 std::string_view name_of(plan::Protocol protocol) { return protocol == plan::Protocol::ll ? "packets" : "bulk"; }
 
 double total_us(const Hotspot& spot) { return spot.issue_us + spot.memory_us + spot.barrier_us + spot.sleep_us; }
 
-std::string describe_links(const Run& run) {
+std::string describe_links(const Timing& run) {
   const auto begin = static_cast<std::size_t>(run.begin_us);
   const auto end = static_cast<std::size_t>(std::ceil(run.result.end_us));
   const std::size_t width = (end - begin + most_columns - 1) / most_columns;
@@ -53,7 +56,7 @@ std::string describe_links(const Run& run) {
   return out;
 }
 
-std::string describe_waves(const Run& run) {
+std::string describe_waves(const Timing& run) {
   Hotspot all;
   for (const Hotspot& spot : run.result.hotspots) {
     all.instructions += spot.instructions;
@@ -95,7 +98,6 @@ std::string describe_waves(const Run& run) {
 }  // namespace
 
 std::string to_json(const Scenario& scenario, const Measurement& measurement) {
-  using Json = nlohmann::ordered_json;
   const Run& run = measurement.run;
   const auto& [algorithm, protocol] = measurement.chosen;
   const plan::Pipeline& pipeline = run.pipeline;
@@ -140,6 +142,37 @@ std::string to_text(const Scenario& scenario, const Measurement& measurement) {
       measurement.unsteadiness ? text("; extrapolated, steady to {:.1f}%", 100 * *measurement.unsteadiness) : "");
 }
 
-std::string describe_profile(const Run& run) { return describe_links(run) + describe_waves(run) + '\n'; }
+std::string to_json(const MoeCall& call, const MoeRun& run) {
+  Json object{{"collective", call.name()},
+              {"ranks", call.workload.ranks()},
+              {"tokens", call.tokens()},
+              {"bytes", call.tokens() * call.token_bytes()},
+              {"wrong", run.wrong},
+              {"modelled_us", run.modelled_us},
+              {"planned_us", nullptr},
+              {"link_limit_us", run.link_limit_us},
+              {"modelled_bus_gb_per_s", bus_gb_per_s(run)},
+              {"instructions", run.instructions},
+              {"cold_trips_to_first_put", run.cold_trips_to_first_put},
+              {"kernel", run.dispatches.front().kernel.name},
+              {"workgroups", run.dispatches.front().blocks},
+              {"extrapolated", false}};
+  for (const char* lacking : {"algorithm", "protocol", "grain_bytes", "last_grain_bytes", "grains", "rounds", "stages",
+                              "lag", "unsteadiness"}) {
+    object[lacking] = nullptr;
+  }
+  return object.dump() + '\n';
+}
+
+std::string to_text(const MoeCall& call, const MoeRun& run) {
+  return text(
+      "{} of {} tokens on {} GPUs: modelled {:.2f} us ({:.1f} GB/s), link limit {:.2f} ({:.1f}%)\n"
+      "  {} workgroups; {} instructions, {} cold trips to the first put; {} wrong{}\n",
+      call.name(), call.tokens(), call.workload.ranks(), run.modelled_us, bus_gb_per_s(run), run.link_limit_us,
+      100 * run.link_limit_us / run.modelled_us, run.dispatches.front().blocks, run.instructions,
+      run.cold_trips_to_first_put, run.wrong, run.wrong > 0 ? ", first " + run.first_mistake : "");
+}
+
+std::string describe_profile(const Timing& run) { return describe_links(run) + describe_waves(run) + '\n'; }
 
 }  // namespace weft::model
