@@ -60,7 +60,8 @@ include(topology/Suites.cmake)
 include(check/Suites.cmake)
 weft_test(plan LINKS weft_plan SOURCES plan/algorithms_test.cpp plan/bounds_test.cpp plan/clusters_test.cpp
           plan/detours_test.cpp plan/published_test.cpp plan/simulator_test.cpp plan/verifier_test.cpp)
-weft_test(host LINKS weft_host weft_highway SOURCES host/formats_test.cpp host/rms_norm_test.cpp host/simd_test.cpp)
+weft_test(host LINKS weft_host weft_highway SOURCES host/formats_test.cpp host/moe_rows_test.cpp
+          host/rms_norm_test.cpp host/simd_test.cpp)
 weft_test(transport LABEL threads LINKS weft_transport SOURCES
           transport/contention_test.cpp transport/listener_test.cpp transport/network_test.cpp
           transport/shm_fifo_test.cpp transport/tcp_stream_test.cpp)
