@@ -3,7 +3,9 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 #include <unistd.h>
@@ -13,6 +15,7 @@
 #include <mutex>
 
 #include "weft/weft.h"
+#include "weft_ccl/torch/csrc/moe_by_name.h"
 
 namespace nb = nanobind;
 
@@ -21,6 +24,7 @@ namespace {
 using weft::Compression;
 using weft::DataType;
 using weft::ReduceOp;
+using weft::pytorch::MoeByName;
 
 enum class Kind : std::uint8_t {
   all_reduce,
@@ -100,6 +104,12 @@ struct Communicator {
                              {.stream = pointer_to(stream)});
   }
 
+  void call_moe(MoeByName& moe, const std::string& member, const MoeByName::Fields& fields,
+                const std::vector<int>& table, std::uintptr_t stream) {
+    const auto turn = take_turn();
+    moe.call(comm, member, fields, table, pointer_to(stream));
+  }
+
   /// A forked child must not wait for a thread of its parent's. The library refuses all its calls.
   std::unique_lock<std::mutex> take_turn() {
     std::unique_lock turn{mutex, std::try_to_lock};
@@ -149,7 +159,8 @@ NB_MODULE(_native, module) {
                          "bfloat16", "float8_e4m3", "float8_e5m2", "float8_e4m3_fnuz", "float8_e5m2_fnuz"});
   define_enum<ReduceOp>(module, "ReduceOp", {"sum", "product", "max", "min", "average"});
   define_enum<Compression>(module, "Compression", {"none", "mxfp8", "mxfp6", "mxfp4"});
-  define_enum<weft::Quantization>(module, "Quantization", {"none", "float8_e4m3", "float8_e4m3_fnuz", "mxfp4"});
+  define_enum<weft::Quantization>(module, "Quantization",
+                                  {"none", "float8_e4m3", "float8_e4m3_fnuz", "mxfp4", "mxfp8"});
 
   module.def("unique_id", [] { return nb::bytes{weft::UniqueId::create().bytes.data(), sizeof(weft::UniqueId)}; });
   module.def("describe_input", describe<nb::ro>, nb::arg().noconvert());
@@ -175,11 +186,16 @@ NB_MODULE(_native, module) {
   nb::class_<weft::Request>{module, "Request"}
       .def("is_done", &weft::Request::is_done)
       .def("wait", &weft::Request::wait, Unlocked{});
+  nb::class_<MoeByName>{module, "Moe"}
+      .def(nb::init<>())
+      .def("sizes", &MoeByName::sizes)
+      .def("close", &MoeByName::close, Unlocked{});
   nb::class_<Communicator>{module, "Communicator"}
       .def("rank", [](const Communicator& self) { return self.comm.rank(); })
       .def("size", [](const Communicator& self) { return self.comm.size(); })
       .def("run", &Communicator::run, nb::arg(), nb::arg(), nb::arg(), nb::arg().none() = nb::none(), Unlocked{})
       .def("all_reduce_rms_norm", &Communicator::all_reduce_rms_norm, Unlocked{})
+      .def("call_moe", &Communicator::call_moe, Unlocked{})
       .def(
           "split",
           [](Communicator& self, int colour, int key) {

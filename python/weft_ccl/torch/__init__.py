@@ -2,8 +2,9 @@
 
 from .._backend import register
 from ._group import ProcessGroupWeft
+from ._moe import Dispatched, Moe, MoeHandle
 from ._norm import all_reduce_rms_norm
 
-__all__ = ["ProcessGroupWeft", "all_reduce_rms_norm"]
+__all__ = ["Dispatched", "Moe", "MoeHandle", "ProcessGroupWeft", "all_reduce_rms_norm"]
 
 register()

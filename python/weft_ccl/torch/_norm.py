@@ -12,6 +12,7 @@ Outputs = tuple[Tensor, Tensor, Tensor, Tensor]
 
 _TYPES = {torch.float16: DataType.float16, torch.bfloat16: DataType.bfloat16}
 _CODES = {"float8_e4m3": torch.float8_e4m3fn, "float8_e4m3_fnuz": torch.float8_e4m3fnuz}
+_QUANTIZATIONS = ("none", *_CODES, "mxfp4")
 _MX_BLOCK = 32
 
 
@@ -19,8 +20,8 @@ def _check(input: Tensor, residual: Tensor | None, weight: Tensor, quantization:
     """Weft sees only addresses, so all that depends on shapes, types and devices is checked here."""
     if input.dtype not in _TYPES or input.dim() == 0:
         raise ValueError(f"the input must have rows of float16 or bfloat16, but is {input.dtype} {list(input.shape)}.")
-    if quantization not in Quantization.__members__:
-        raise ValueError(f"unknown quantization {quantization!r}. Choose from {', '.join(Quantization.__members__)}.")
+    if quantization not in _QUANTIZATIONS:
+        raise ValueError(f"unknown quantization {quantization!r}. Choose from {', '.join(_QUANTIZATIONS)}.")
     if scale is not None and (quantization not in _CODES or scale.numel() != 1):
         raise ValueError("a scale must be one number, and only FP8 takes one.")
     for name, tensor, dtype, shape in (

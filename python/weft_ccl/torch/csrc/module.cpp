@@ -6,6 +6,7 @@
 #include <torch/csrc/utils/pybind.h>
 
 #include "backend.h"
+#include "moe.h"
 #include "norm.h"
 
 namespace weft::pytorch {
@@ -53,6 +54,11 @@ void define(py::module_& module) {
         "__deepcopy__", [](const Backend::Options& self, const py::dict&) { return self.clone(); });
   }
 
+  py::class_<MoeByName>{module, "Moe", py::module_local()}
+      .def(py::init<>())
+      .def("sizes", &MoeByName::sizes)
+      .def("close", &MoeByName::close, Unlocked{});
+
   py::class_<Backend, c10d::Backend, c10::intrusive_ptr<Backend>>{module, "Backend"}
       .def_property_readonly("options", &Backend::getBackendOptions)
       .def("_set_default_timeout", &Backend::setTimeout, Unlocked{})
@@ -64,6 +70,12 @@ void define(py::module_& module) {
           [](Backend& self, const Tensors& tensors, float epsilon, int quantization) {
             self.run_now(all_reduce_rms_norm(tensors, epsilon, static_cast<Quantization>(quantization)));
           },
+          Unlocked{})
+      .def(
+          "_call_moe",
+          [](Backend& self, MoeByName& moe, at::Device device, const std::string& member,
+             const MoeByName::Fields& fields,
+             const std::vector<int>& table) { self.run_now(moe_call(moe, device, member, fields, table)); },
           Unlocked{});
 
   module.def("join", join, Unlocked{});
