@@ -1,66 +1,47 @@
-"""Trains a mixture-of-experts layer with one expert on each rank. Tokens travel by AllToAll with uneven splits.
+"""Trains a mixture-of-experts layer whose experts are spread over the ranks.
 
-torchrun --standalone --nproc-per-node 3 experts.py [BACKEND]
+torchrun --standalone --nproc-per-node 3 experts.py
 """
-
-import sys
-from collections.abc import Callable
-from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-import weft_ccl.torch  # noqa: F401  (registers the backend)
+from weft_ccl.torch import Moe
 
-WIDTH = 32
-
-
-class Exchange(torch.autograd.Function):
-    """Gradients go back the way that the tokens came."""
-
-    @staticmethod
-    def forward(context: Any, rows: Tensor, sent: list[int], received: list[int]) -> Tensor:
-        context.way_back = (received, sent)
-        arrived = rows.new_empty((sum(received), WIDTH))
-        dist.all_to_all_single(arrived, rows.contiguous(), received, sent)
-        return arrived
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return exchange(gradients[0], *context.way_back), None, None
-
-
-exchange: Callable[..., Tensor] = Exchange.apply
+EXPERTS, TOP_K, HIDDEN, TOKENS = 8, 2, 32, 256
 
 
 class Experts(nn.Module):
-    def __init__(self) -> None:
+    """Each rank has a copy of the router, and the parameters of the experts in its own slots."""
+
+    def __init__(self, moe: Moe) -> None:
         super().__init__()
-        self.router = nn.Linear(WIDTH, dist.get_world_size())
-        self.expert = nn.Sequential(nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH))
+        self.moe = moe
+        self.router = nn.Linear(HIDDEN, EXPERTS)
+        self.up = nn.Parameter(torch.randn(moe.slots, HIDDEN, 4 * HIDDEN) / HIDDEN**0.5)
+        self.down = nn.Parameter(torch.randn(moe.slots, 4 * HIDDEN, HIDDEN) / (4 * HIDDEN) ** 0.5)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        weights, choices = self.router(tokens).softmax(-1).max(-1)
-        order = choices.argsort(stable=True)
-        sent = choices.bincount(minlength=dist.get_world_size())
-        received = torch.empty_like(sent)
-        dist.all_to_all_single(received, sent)
-        answers = self.expert(exchange(tokens[order], sent.tolist(), received.tolist()))
-        mixed: Tensor = weights[:, None] * exchange(answers, received.tolist(), sent.tolist())[order.argsort()]
-        return mixed
+        weights, choices = self.router(tokens).softmax(-1).topk(TOP_K)
+        # The rows are [slots, capacity, hidden] whatever the routing, so the host never needs the counts.
+        arrived = self.moe.dispatch(tokens, choices, weights, layout="batched")
+        outputs = nn.functional.gelu(arrived.rows @ self.up) @ self.down
+        return self.moe.combine(outputs, arrived.handle, arrived.weights)
 
 
 def main() -> None:
-    dist.init_process_group(sys.argv[1] if len(sys.argv) > 1 else "weft")
-    torch.manual_seed(0)
-    layer = Experts()
+    dist.init_process_group("weft")
+    torch.manual_seed(dist.get_rank())
+    layer = Experts(Moe(EXPERTS, TOP_K, HIDDEN, TOKENS, dtype=torch.float32))
+    for shared in layer.router.parameters():
+        dist.broadcast(shared.detach(), 0)
     optimizer = torch.optim.Adam(layer.parameters(), lr=1e-2)
-    torch.manual_seed(1 + dist.get_rank())
     for step in range(20):
-        tokens = torch.randn(256, WIDTH)
+        tokens = torch.randn(TOKENS, HIDDEN)
         loss = nn.functional.mse_loss(layer(tokens), tokens.flip(1))
         loss.backward()
+        # An expert's gradient is the sum over all ranks' tokens already.
         for shared in layer.router.parameters():
             dist.all_reduce(shared.grad)
         optimizer.step()
