@@ -8,6 +8,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
+import torch
 from launch import EXAMPLES, HERE, ROOT, start, torchrun
 
 from weft_ccl.torch import _build
@@ -80,8 +81,31 @@ class Backend(unittest.TestCase):
     def test_fsdp2(self):
         self.assert_trains_like_gloo(3, EXAMPLES / "transformer.py", "--parallel=fsdp2", "--backend")
 
-    def test_mixture_of_experts(self):
-        self.assert_trains_like_gloo(3, EXAMPLES / "experts.py")
+    def test_expert_dispatch_and_combine_match_one_process(self):
+        torchrun(3, HERE / "moe_calls.py")
+
+    def test_models_with_spread_experts_match_one_process(self):
+        torchrun(3, HERE / "moe_models.py", HF_HUB_OFFLINE="1")
+
+    def test_the_mixture_of_experts_learns(self):
+        found = losses(2, EXAMPLES / "experts.py")
+        self.assertEqual(len(found), 20)
+        self.assertLess(found[-1], 0.5 * found[0])
+
+    def test_the_versions_that_moe_is_timed_against_agree_with_it(self):
+        command = (ROOT / "perf/torch_moe_perf.py", "--tokens=16", "--turns=1")
+        self.assertIn("PyTorch on Gloo", torchrun(2, HERE / "reference.py", *command))
+
+    @unittest.skipUnless(hasattr(torch.distributed, "shrink_group"), "this PyTorch does not have it")
+    def test_experts_carry_on_with_a_new_table_after_a_rank_is_killed(self):
+        with started(3, HERE / "moe_survivors.py") as ranks:
+            for rank in ranks:
+                self.assertEqual(rank.stdout.readline(), "3 ranks are right\n")
+            ranks[1].kill()
+            for survivor in ranks[::2]:
+                output, errors = survivor.communicate(timeout=60)
+                self.assertEqual((output, survivor.returncode), ("2 ranks are right\n", 0), errors)
+                self.assertRegex(errors, rf"rank 1 \(.*pid {ranks[1].pid}")
 
     def test_a_rank_killed_in_training_is_named_by_the_others(self):
         with started(3, EXAMPLES / "transformer.py", "--steps=100000") as ranks:
@@ -125,6 +149,9 @@ class InPython(unittest.TestCase):
 
     def test_the_fused_norm_matches_fp64(self):
         torchrun(3, HERE / "fused_norm.py", TORCH_WEFT_BACKEND="python")
+
+    def test_expert_dispatch_and_combine_match_one_process(self):
+        torchrun(3, HERE / "moe_calls.py", "Calls", "Errors", TORCH_WEFT_BACKEND="python")
 
     def test_streams_and_events_on_the_emulator(self):
         torchrun(1, HERE / "gpu_streams.py", WEFT_HIP_LIBRARY=HIPSIM)
