@@ -365,7 +365,8 @@ typedef enum {
   weftQuantizeNone = 0,
   weftQuantizeFloat8e4m3 = 1,
   weftQuantizeFloat8e4m3Fnuz = 2,
-  weftQuantizeMxfp4 = 3
+  weftQuantizeMxfp4 = 3,
+  weftQuantizeMxfp8 = 4 /* only for weftMoeDispatch */
 } weftQuantization_t;
 typedef struct {
   size_t size;
@@ -382,6 +383,88 @@ typedef struct {
 ncclResult_t weftAllReduceRmsNorm(const void* sendbuff, void* recvbuff, size_t tokens, size_t hidden,
                                   ncclDataType_t datatype, const weftRmsNorm_t* norm, ncclComm_t comm,
                                   hipStream_t stream);
+
+/* Only in Weft. Dispatch and combine for a mixture of experts. weft/moe.h describes the calls and the members. */
+typedef struct weftMoe* weftMoe_t;
+typedef enum { weftMoePacked = 0, weftMoeBatched = 1, weftMoeByToken = 2 } weftMoeLayout_t;
+typedef struct {
+  size_t size;
+  int experts;
+  int topK;
+  size_t hidden;
+  size_t maxTokens;
+  ncclDataType_t datatype;
+  int slots;
+  int onGpu; /* 0, 1, or NCCL_CONFIG_UNDEF_INT for the GPU if every rank has one */
+} weftMoeConfig_t;
+#define WEFT_MOE_CONFIG_INITIALIZER {sizeof(weftMoeConfig_t), 0, 0, 0, 0, ncclBfloat16, 0, NCCL_CONFIG_UNDEF_INT}
+
+#define WEFT_MOE_USUAL_SCALES SIZE_MAX
+typedef struct {
+  size_t size;
+  size_t tokens;
+  const int32_t* tokenCount;
+  const void* input;
+  const void* expertIds;
+  ncclDataType_t idType;
+  const float* weights;
+  weftQuantization_t quantization;
+  int isQuantized;
+  const void* inputScales;
+  size_t scaleBytes; /* or WEFT_MOE_USUAL_SCALES for those of the format */
+  weftMoeLayout_t layout;
+  size_t alignment;
+  size_t rowCapacity;
+  void* rows;
+  void* rowScales;
+  float* rowWeights;
+  int32_t* rowSlots;
+  int32_t* counts;
+  int32_t* offsets;
+  void* handle;
+  int followsHandle;
+} weftMoeDispatch_t;
+/* clang-format off */
+#define WEFT_MOE_DISPATCH_INITIALIZER                                                          \
+  {sizeof(weftMoeDispatch_t), 0, NULL, NULL, NULL, ncclInt32, NULL, weftQuantizeNone, 0, NULL, \
+   WEFT_MOE_USUAL_SCALES, weftMoePacked, 1, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0}
+/* clang-format on */
+
+typedef struct {
+  size_t size;
+  const void* handle;
+  size_t rowCapacity;
+  const void* rows;
+  const float* rowWeights;
+  size_t tokens;
+  void* output;
+  int returnsValues;
+  const float* rowValues;
+  float* values;
+} weftMoeCombine_t;
+#define WEFT_MOE_COMBINE_INITIALIZER {sizeof(weftMoeCombine_t), NULL, 0, NULL, NULL, 0, NULL, 0, NULL, NULL}
+
+/* All ranks call these two. In a group they run at its end, and the Moe cannot be used until then. On a communicator
+ * with `blocking = 0` they return ncclInProgress, and ncclCommGetAsyncError gives their result. */
+ncclResult_t weftMoeCreate(ncclComm_t comm, const weftMoeConfig_t* config, weftMoe_t* moe);
+ncclResult_t weftMoePlace(weftMoe_t moe, const int* expertsBySlot, size_t count);
+/* For every `moe` that is not null, even if its creation has failed later, and before or after its communicator's end.
+ * After that end, all other calls return ncclInvalidUsage. */
+ncclResult_t weftMoeDestroy(weftMoe_t moe);
+
+ncclResult_t weftMoeSlots(weftMoe_t moe, int* slots);
+ncclResult_t weftMoeIsOnGpu(weftMoe_t moe, int* isOnGpu);
+ncclResult_t weftMoeHandleBytes(weftMoe_t moe, size_t* bytes);
+ncclResult_t weftMoeMemoryBytes(weftMoe_t moe, size_t* bytes);
+ncclResult_t weftMoeMaxRows(weftMoe_t moe, weftMoeLayout_t layout, size_t alignment, size_t* rows);
+
+/* These run at once, even in a group. On the CPU they wait for the other ranks, so each rank needs its own thread. */
+ncclResult_t weftMoeDispatch(weftMoe_t moe, const weftMoeDispatch_t* call, hipStream_t stream);
+ncclResult_t weftMoeDispatchSend(weftMoe_t moe, const weftMoeDispatch_t* call, hipStream_t stream);
+ncclResult_t weftMoeDispatchReceive(weftMoe_t moe, hipStream_t stream);
+ncclResult_t weftMoeCombine(weftMoe_t moe, const weftMoeCombine_t* call, hipStream_t stream);
+ncclResult_t weftMoeCombineSend(weftMoe_t moe, const weftMoeCombine_t* call, hipStream_t stream);
+ncclResult_t weftMoeCombineReceive(weftMoe_t moe, hipStream_t stream);
 
 /* These return ncclInvalidUsage. */
 ncclResult_t mscclLoadAlgo(const char* path, mscclAlgoHandle_t* handle, int rank);

@@ -1,6 +1,6 @@
 add_library(rccl_functions OBJECT algorithm_info.cpp collectives.cpp communicators.cpp configured_collectives.cpp
-                                  forks.cpp groups.cpp handle.cpp memory.cpp parameters.cpp queries.cpp results.cpp
-                                  unsupported.cpp)
+                                  forks.cpp groups.cpp handle.cpp memory.cpp moe.cpp parameters.cpp queries.cpp
+                                  results.cpp unsupported.cpp)
 target_link_libraries(rccl_functions PRIVATE weft)
 target_precompile_headers(rccl_functions REUSE_FROM weft_standard_headers)
 

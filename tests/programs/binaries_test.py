@@ -21,11 +21,12 @@ def exports_of(library):
 
 class Libraries(unittest.TestCase):
     def test_the_drop_in_exports_its_header_and_nothing_else(self):
-        declared = re.findall(r"^\w.* ((?:nccl|msccl)\w+)\(", (ROOT / "include/rccl/rccl.h").read_text(), re.MULTILINE)
+        header = (ROOT / "include/rccl/rccl.h").read_text()
+        declared = re.findall(r"^\w.* ((?:nccl|msccl)\w+)\(", header, re.MULTILINE)
         exports = [name.partition("(")[0] for name in exports_of("librccl.so.1")]
         later = re.findall(r"^WEFT_LATER\((\w+)", (ROOT / "src/rccl/unsupported.cpp").read_text(), re.MULTILINE)
         others = ("ncclCommDump", "ncclLLA2ACalcSlots", "pncclLLA2ACalcSlots", "ncclResetDebugInitInternal")
-        others += ("weftAllReduceRmsNorm", "weftCommLostRanks")
+        others += tuple(re.findall(r"^ncclResult_t (weft\w+)\(", header, re.MULTILINE))
         others += ("rcclGetAlgoInfo", "rcclGetAlgoName", "rcclGetProtocolName")
         self.assertCountEqual(exports, [*declared, *later, *(f"p{name}" for name in declared + later), *others])
 
@@ -34,7 +35,7 @@ class Libraries(unittest.TestCase):
         self.assertEqual(set(imports) - set(exports_of("librccl.so.1")), set())
 
     def test_libweft_exports_only_its_api(self):
-        names = r"Communicator|UniqueId|Error|Request|group_\w+|(de)?allocate|current_(device|settings)"
+        names = r"Communicator|Moe|UniqueId|Error|Request|group_\w+|(de)?allocate|current_(device|settings)"
         public = re.compile(rf"(\w+ (name )?for )?weft::({names})\b(?!::Impl)")
         exports = exports_of("libweft.so")
         self.assertIn("weft::UniqueId::create()", exports)
