@@ -47,9 +47,11 @@ endif()
 
 set(compared all_reduce alltoall all_gather reduce_scatter)
 weft_perf_programs(weft_perf ${mpi} "" ${compared} broadcast reduce gather scatter sendrecv alltoallv hypercube link
-                   kernel overhead ${need_processes})
+                   kernel moe overhead ${need_processes})
 target_sources(link_perf PRIVATE expected_rates.cpp)
 target_link_libraries(kernel_perf PRIVATE weft_gpu)
+target_sources(moe_perf PRIVATE moe/flags.cpp)
+target_link_libraries(moe_perf PRIVATE weft_bootstrap weft_moe_reference)
 target_link_libraries(overhead_perf PRIVATE weft_plan)
 
 add_executable(limits_perf limits.cpp)

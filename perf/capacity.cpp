@@ -61,13 +61,13 @@ std::uint64_t largest_gpu_buffer(Team& team, int thread, const Device& device) {
   return static_cast<std::uint64_t>(std::ranges::min(team.all_gather(thread, room)));
 }
 
-void check_host_memory(const Team& team, std::uint64_t bytes_for_each_rank) {
+void check_host_memory(const Team& team, std::uint64_t bytes_for_each_rank, std::string_view size_flag) {
   const double needed_mib =
       team.local_ranks() * (static_cast<double>(bytes_for_each_rank) / (1 << 20) + library_mib_for_each_rank);
   if (const auto available = available_mib(); available && needed_mib > *available) {
     fail(ErrorCode::invalid_argument,
-         "this host has {:.0f} MiB of memory available, and its ranks need {:.0f} MiB. Lower -e, or use fewer ranks.",
-         *available, needed_mib);
+         "this host has {:.0f} MiB of memory available, and its ranks need {:.0f} MiB. Lower {}, or use fewer ranks.",
+         *available, needed_mib, size_flag);
   }
 }
 

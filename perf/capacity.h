@@ -15,7 +15,7 @@ void check_hardware_queues(const Team& team, const Device& device);
 std::uint64_t largest_gpu_buffer(Team& team, int thread, const Device& device);
 
 /// Throws unless the host has this much memory free for each of its ranks. `malloc` would grant it all the same, and
-/// the host would thrash once it was written.
-void check_host_memory(const Team& team, std::uint64_t bytes_for_each_rank);
+/// the host would thrash once it was written. `size_flag` is the one to lower.
+void check_host_memory(const Team& team, std::uint64_t bytes_for_each_rank, std::string_view size_flag = "-e");
 
 }  // namespace weft::perf

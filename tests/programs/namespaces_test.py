@@ -19,6 +19,12 @@ class Namespaces(unittest.TestCase):
                 table = run(TWO_HOSTS, 4, "none", BUILD / f"perf/{program}_perf", *SIZES, WEFT_TOPO="mi300x", **memory)
                 self.assertEqual([(row[8], row[12]) for row in rows_of(table)], [("0", "0")] * 4)
 
+    def test_experts_on_two_hosts_are_right(self):
+        layer = ("--tokens", 20, "--hidden", 256, "--experts", 8, "--top-k", 4, "-n", 1, "-w", 0)
+        for memory in ({}, HIPSIM):
+            table = run(TWO_HOSTS, 2, "none", BUILD / "perf/moe_perf", *layer, **memory)
+            self.assertEqual([row[-1] for row in rows_of(table)], ["0"] * 4)
+
     def test_a_peer_that_cannot_be_reached_is_named_with_the_fix(self):
         on_loopback = ("env", "NCCL_SOCKET_IFNAME=lo", BUILD / "perf/all_reduce_perf")
         self.assertRegex(

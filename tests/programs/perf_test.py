@@ -2,6 +2,7 @@ import csv
 import json
 import tempfile
 import unittest
+from itertools import product
 from pathlib import Path
 
 from programs import BUILD, HIPSIM, ROOT, perf, rows_of, run
@@ -15,6 +16,28 @@ ncclResult_t ncclAllReduce(const void* in, void* out, size_t count, ncclDataType
   return ncclBroadcast(in, out, count, type, 0, comm, stream);
 }
 """
+
+# Makes only those calls of one kind that meet a condition.
+MOE_SPOILER = """
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <rccl/rccl.h>
+ncclResult_t weftMoe%(call)s(weftMoe_t moe, const weftMoe%(call)s_t* call, hipStream_t stream) {
+  static int calls;
+  __typeof__(&weftMoe%(call)s) real = dlsym(RTLD_NEXT, __func__);
+  return %(condition)s ? real(moe, call, stream) : ncclSuccess;
+}
+"""
+SMALL_MOE = ("--hidden", 256, "--experts", 12, "--top-k", 3, "-n", 2, "-w", 1)
+
+
+def spoiled(source, program, *arguments):
+    """Runs a program with some of the library's functions replaced, and expects a wrong result."""
+    with tempfile.TemporaryDirectory() as folder:
+        spoiler = Path(folder) / "spoiler.so"
+        run("cc", "-shared", "-fPIC", f"-I{ROOT}/include", "-xc", "-", "-o", spoiler, stdin=source)
+        launcher = (ROOT / "scripts/mpirun-local", "-np", 2, "-x", f"LD_PRELOAD={spoiler}")
+        return run(*launcher, BUILD / f"perf/{program}_perf", *arguments, status=1)
 
 
 class Tables(unittest.TestCase):
@@ -93,24 +116,13 @@ class Perf(Tables):
 
     def test_mpi_agrees_on_the_same_buffers(self):
         programs = {path.name.removesuffix("_perf") for path in (BUILD / "perf").glob("*_perf")}
-        for program in programs - {"link", "kernel", "limits", "overhead", "all_reduce_rms_norm"}:
+        for program in programs - {"link", "kernel", "limits", "overhead", "all_reduce_rms_norm", "moe"}:
             table = perf(2, program, "-b", "1M", "-e", "1M", "--compare-mpi")
             self.assert_right(table)
             self.assertIn("Speedup over MPI", table)
 
     def test_a_wrong_result_fails_the_run(self):
-        with tempfile.TemporaryDirectory() as folder:
-            spoiler = Path(folder) / "spoiler.so"
-            run("cc", "-shared", "-fPIC", f"-I{ROOT}/include", "-xc", "-", "-o", spoiler, stdin=SPOILER)
-            command = (
-                ROOT / "scripts/mpirun-local",
-                "-np",
-                2,
-                "-x",
-                f"LD_PRELOAD={spoiler}",
-                BUILD / "perf/all_reduce_perf",
-            )
-            self.assertIn("FAILED", run(*command, *QUICK, status=1))
+        self.assertIn("FAILED", spoiled(SPOILER, "all_reduce", *QUICK))
 
     def test_sixty_four_ranks_start_and_agree_over_tcp(self):
         self.assert_right(perf(8, "all_reduce", "-b", "4K", "-e", "4K", "-n", 1, "-t", 8, WEFT_TRANSPORT="tcp"), 1)
@@ -135,6 +147,59 @@ class Perf(Tables):
                 shape = ("--tokens", "1,3", "--hidden", 160, "-n", 2, "-w", 1)
                 rows = rows_of(perf(4, "all_reduce_rms_norm", *shape, *options, **settings))
                 self.assertEqual([(row[1], row[-1]) for row in rows], [("320", "0"), ("960", "0")])
+
+    def assert_experts_are_right(self, processes, options, **settings):
+        with self.subTest(options, **settings):
+            rows = rows_of(perf(processes, "moe", "--tokens", "1,19", *SMALL_MOE, *options.split(), **settings))
+            cases = product(("1", "19"), ("uniform", "skewed"), ("dispatch", "combine"))
+            self.assertEqual([(row[1], row[2], row[0], row[-1]) for row in rows], [(*case, "0") for case in cases])
+
+    def test_experts_are_right_in_each_form_on_the_cpu(self):
+        self.assert_experts_are_right(1, "-d float")
+        self.assert_experts_are_right(3, "--layout by_token --quantization mxfp4 -d half")
+        self.assert_experts_are_right(2, "-t 2 --layout batched --quantized-input", WEFT_TRANSPORT="tcp")
+
+    def test_experts_are_right_in_each_form_on_the_gpu(self):
+        self.assert_experts_are_right(3, "--graph", **HIPSIM)
+        self.assert_experts_are_right(1, "-t 2 -Y host --layout by_token --quantization mxfp8", **HIPSIM)
+        self.assert_experts_are_right(2, "-Y malloc --quantization none", **HIPSIM)
+
+    def test_moe_perf_counts_bytes_to_others_and_as_mori_does(self):
+        # Every token goes to all three ranks. In FP8 it has 256 codes and two scales.
+        command = (3, "moe", "--tokens", 10, "--hidden", 256, "--experts", 6, "--top-k", 6, "--routing", "uniform")
+        results = json.loads(perf(*command, "--format", "json"))["results"]
+        self.assertEqual([row["bytes_to_others"] for row in results], [20 * (256 + 8), 20 * 512])
+        for row, mori_bytes in zip(results, (30 * 256, 30 * 512), strict=True):
+            self.assertAlmostEqual(row["mori_gb_per_s"] * row["time_us"] * 1000, mori_bytes)
+        rows = csv.DictReader(perf(*command, "--format", "csv").splitlines())
+        self.assertEqual([list(row)[1:] for row in rows], [list(row) for row in results])
+
+    def test_a_wrong_dispatch_or_combine_fails_the_run(self):
+        # Of four calls, the first is the warm-up, and only the last has new data.
+        for call, condition, verdicts in (
+            ("Dispatch", "++calls < 4", [True, False]),
+            ("Combine", "++calls < 4", [False, True]),
+            ("Combine", "++calls == 4", [False, True]),
+        ):
+            with self.subTest(call, condition=condition):
+                source = MOE_SPOILER % {"call": call, "condition": condition}
+                table = spoiled(source, "moe", "--tokens", 5, "--routing", "skewed", *SMALL_MOE)
+                self.assertEqual([int(row[-1]) > 0 for row in rows_of(table)], verdicts)
+                self.assertIn("FAILED", table)
+
+    def test_moe_perf_names_bad_input(self):
+        for options, message in (
+            ("--tokens 0", "--tokens goes from 1 to 65535"),
+            ("--experts 4", "--top-k 8 is more than the 4 experts"),
+            ("--hidden 100", "multiple of 8"),
+            ("--hidden 64", "multiple of 128"),
+            ("--quantized-input --quantization none", "needs a --quantization"),
+            ("--graph", "needs a GPU"),
+        ):
+            with self.subTest(options):
+                self.assertIn(
+                    message, run(BUILD / "perf/moe_perf", *options.split(), status=2, NCCL_SOCKET_IFNAME="lo")
+                )
 
     def test_overhead_perf_makes_each_measurement(self):
         self.assertRegex(run(BUILD / "perf/overhead_perf", "--ranks", 4), r"all_to_all +[\d.]+ ms")
