@@ -13,9 +13,11 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from matplotlib import rcParams
@@ -30,6 +32,8 @@ MESHES = ("mi300x", "mi355x")
 COLLECTIVES = ("allreduce", "allgather", "reducescatter", "alltoall")
 CURVE_SIZES = [KIB << shift for shift in range(21)]
 PLANNER_TOLERANCE = 0.20
+# The times that MORI publishes for 8 MI300X, by the tokens of a rank.
+MORI_US = {"moe_dispatch": {128: 35.0}, "moe_combine": {128: 47.0, 4096: 924.0}}
 PEER_STYLES = (("RCCL", "#c53030", "s"), ("MSCCL++", "#2f855a", "^"), ("QuickReduce", "#b7791f", "v"))
 
 Report = dict[str, Any]  # what kernel_model --json writes
@@ -44,7 +48,7 @@ def size_name(size: int) -> str:
 class Case:
     topo: str
     collective: str
-    size: int  # of one rank's input
+    size: int  # of one rank's input: in bytes, or in tokens for experts
     type: str = "float32"
     options: str = ""
 
@@ -57,15 +61,21 @@ class Case:
     def message_size(self) -> int:
         return self.size * RANKS if self.collective == "allgather" else self.size
 
+    @property
+    def is_moe(self) -> bool:
+        return self.collective in MORI_US
+
     def with_options(self, options: str) -> "Case":
         return replace(self, options=f"{self.options} {options}".strip())
 
     def arguments(self) -> str:
-        call = f"--collective {self.collective} --bytes {size_name(self.size)} --type {self.type}"
+        size = f"--tokens {self.size}" if self.is_moe else f"--bytes {size_name(self.size)}"
+        call = f"--collective {self.collective} {size} --type {self.type}"
         return f"--topo {self.topo} {call} {self.options}".strip()
 
     def __str__(self) -> str:
-        return f"{self.topo} {self.collective} {size_name(self.size)} {self.type} {self.options}".strip()
+        size = f"{self.size} tokens" if self.is_moe else size_name(self.size)
+        return f"{self.topo} {self.collective} {size} {self.type} {self.options}".strip()
 
 
 @dataclass(frozen=True)
@@ -116,8 +126,16 @@ def size_goals() -> Iterator[Goal]:
             yield near_links("sizes", case, 0.98)
 
 
+def expert_goals() -> Iterator[Goal]:
+    for collective in MORI_US:
+        yield near_links("experts", Case("mi300x", collective, 128, "bfloat16"), 0.90, 10)
+        yield near_links("experts", Case("mi300x", collective, 4096, "bfloat16"), 0.95)
+        yield near_links("experts", Case("mi250x", collective, 4096, "bfloat16"), 0.85)
+
+
 def goals() -> Iterator[Goal]:
     yield from size_goals()
+    yield from expert_goals()
     for topo, collective, size in product(MESHES, COLLECTIVES, (MIB, 8 * MIB, 128 * MIB)):
         plain = Case.of_message(topo, collective, size)
         yield against("registered", plain.with_options("--registered"), [plain], 1, "unregistered")
@@ -169,9 +187,12 @@ def run_missing(cases: list[Case], results: Results, program: Path, budget: str,
     origin = {"build": hashlib.sha256(program.read_bytes()).hexdigest()[:12], "budget": budget}
     missing = [case for case in dict.fromkeys(cases) if not origin.items() <= (results.get(case) or {}).items()]
 
+    most_of_memory = Lock()  # the experts' calls are never shortened
+
     def run(case: Case) -> subprocess.CompletedProcess[str]:
         command = [str(program), *case.arguments().split(), "--budget", budget, "--json"]
-        return subprocess.run(command, capture_output=True, text=True, check=False)
+        with most_of_memory if case.is_moe else nullcontext():
+            return subprocess.run(command, capture_output=True, text=True, check=False)
 
     succeeded = True
     pool = ThreadPoolExecutor(jobs)
@@ -227,6 +248,8 @@ class Peers:
         return {size: us for (topo, name, size), us in self.published.items() if (topo, name) == ("mi300x", library)}
 
     def best(self, case: Case) -> tuple[float, str] | None:
+        if case.is_moe and case.topo == "mi300x" and case.size in MORI_US[case.collective]:
+            return MORI_US[case.collective][case.size], "MORI"
         if case.collective != "allreduce" or case.options:
             return None
         rows = self.published.items()
@@ -246,8 +269,11 @@ def row_of(goal: Goal, own: Report, rivals: list[Report], peers: Peers) -> list[
         cells += [limit, verdict(is_met)]
     else:
         cells += ["", ""]
-    error = own["planned_us"] / own["modelled_us"] - 1
-    cells += [f"{error:+.0%}", verdict(abs(error) <= PLANNER_TOLERANCE)]
+    if own["planned_us"] is None:
+        cells += ["", ""]
+    else:
+        error = own["planned_us"] / own["modelled_us"] - 1
+        cells += [f"{error:+.0%}", verdict(abs(error) <= PLANNER_TOLERANCE)]
     best = peers.best(goal.case)
     if best is None:
         return [*cells, "", "", ""]

@@ -3,6 +3,7 @@ import os
 import subprocess
 import tempfile
 import unittest
+from itertools import product
 from pathlib import Path
 
 PROGRAM = Path(os.environ["TEST_BUILD"]) / "tests" / "kernel_model"
@@ -122,9 +123,44 @@ class KernelModel(unittest.TestCase):
                 self.assertAlmostEqual(estimate["modelled_us"] / full["modelled_us"], 1, delta=0.01)
 
     def test_a_profile_shows_the_links_and_the_waits(self):
-        text = run("--gpus 0,1 --bytes 1M --profile").stdout
-        self.assertRegex(text, r"0>1 .*\|.*[5-9#].*\|")
-        self.assertIn("s_waitcnt", text)
+        for call in ("--bytes 1M", "--collective moe_combine --tokens 32"):
+            text = run(f"--gpus 0,1 {call} --profile").stdout
+            self.assertRegex(text, r"0>1 .*\|.*[5-9#].*\|")
+            self.assertIn("s_waitcnt", text)
+
+    def test_experts_are_right_and_slower_than_their_links(self):
+        for collective, options in product(
+            ("moe_dispatch", "moe_combine"),
+            (
+                "--gpus 5,0,2 --routing skewed",
+                "--gpus 0,1 --layout by_token --quantization mxfp4 --type float16 --max-ctas 4",
+                "--topo mi355x --gpus 0,1 --layout batched --quantized-input",
+                "--topo mi250x",
+                "--gpus 0,1,2,3 --link-down 0-1",
+            ),
+        ):
+            with self.subTest(collective, options=options):
+                found = report(f"--collective {collective} --tokens 9 --hidden 512 --experts 16 --top-k 4 {options}")
+                self.assertEqual((found["kernel"], found["wrong"]), (f"weft_{collective}", 0))
+                self.assertGreater(found["modelled_us"], found["link_limit_us"])
+                self.assertGreater(found["link_limit_us"], 0)
+
+    def test_experts_have_a_collectives_fields_but_no_plan(self):
+        found = report("--collective moe_dispatch --gpus 0,1 --tokens 1")
+        self.assertEqual(set(found), {"tokens", *report("--gpus 0,1 --bytes 1K")})
+        self.assertEqual((found["tokens"], found["bytes"], found["planned_us"]), (1, 7168 + 56 * 4, None))
+
+    def test_the_experts_link_limit_counts_a_token_once_for_each_rank(self):
+        # Every token chooses both experts of every rank.
+        layer = "--gpus 0,1,2,3 --experts 8 --top-k 8 --hidden 1024 --tokens 3,6"
+        for options, token_bytes in (
+            ("--collective moe_dispatch", 1024 + 8 * 4),
+            ("--collective moe_combine", 2048),
+            ("--collective moe_combine --link-down 0-1", 2048 * 3 / 2),
+        ):
+            for tokens, found in zip((3, 6), reports(f"{layer} {options}"), strict=True):
+                with self.subTest(options, tokens=tokens):
+                    self.assertAlmostEqual(found["link_limit_us"], tokens * token_bytes / 46552, places=4)
 
     def test_bad_input_gets_a_clear_error(self):
         for arguments, message in (
@@ -138,6 +174,11 @@ class KernelModel(unittest.TestCase):
             ("--compress mxfp8 --type int32", "--compress needs"),
             ("--collective alltoall --algorithm tree", "tree cannot run"),
             ("--profile --json", "Leave out --json"),
+            ("--tokens 4", "need moe_dispatch or moe_combine"),
+            ("--collective moe_combine --bytes 4K", "takes --tokens"),
+            ("--collective moe_dispatch --tokens 0", "from 1 to 65535"),
+            ("--collective moe_dispatch --type int32", "must be bfloat16"),
+            ("--collective moe_dispatch --hidden 64", "multiple of 128"),
         ):
             with self.subTest(arguments):
                 result = run(arguments)
