@@ -1,5 +1,7 @@
 // Link graphs, small GPUs and several hosts.
 
+#include <random>
+
 #include "moe/round.h"
 #include "support/evidence.h"
 
@@ -192,6 +194,39 @@ TEST_P(SlowHosts, CarryMoreThanTheirConnectionsHoldBetweenHalves) {
     moe.combine_receive();
     round.check(Round::both);
   });
+}
+
+TEST_P(SlowHosts, RunRandomCasesOnRandomMachines) {
+  std::mt19937 random{25};
+  const auto below = [&](std::size_t limit) { return static_cast<int>(random() % limit); };
+  for (int trial = 0; trial < 10; ++trial) {
+    Job job = job_of(1 + below(8));
+    job.topology = below(2) == 0 ? "mi300x" : "mi250x";
+    job.settings["NCCL_MAX_CTAS"] = std::to_string(1 + below(24));
+    for (int rank = 0; trial % 2 == 1 && rank < job.ranks; ++rank) job.hosts += static_cast<char>('a' + below(3));
+    MoeWorkload workload{.options = {.experts = 1 + below(70),
+                                     .top_k = 1 + below(12),
+                                     .hidden = 128 * static_cast<std::size_t>(1 + below(10)),
+                                     .max_tokens = static_cast<std::size_t>(1 + below(40)),
+                                     .type = below(2) == 0 ? DataType::bfloat16 : DataType::float16},
+                         .tokens = std::vector<std::size_t>(job.ranks)};
+    workload.options.slots = workload.slots() + below(3);
+    std::vector<MoeCase> cases;
+    for (int call = 0; call < 3; ++call) {
+      for (std::size_t& tokens : workload.tokens) tokens = below(workload.options.max_tokens + 1);
+      workload.routing = static_cast<Routing>(below(5));
+      workload.quantization = static_cast<Quantization>(below(5));
+      workload.is_quantized = workload.quantization != Quantization::none && below(3) == 0;
+      workload.has_special_values = below(3) == 0;
+      if (below(2) == 0) workload.table = workload.shuffled_table(call);
+      cases.push_back({.workload = workload,
+                       .layout = static_cast<MoeLayout>(below(3)),
+                       .alignment = std::size_t{1} << below(4),
+                       .has_token_count = below(2) == 0,
+                       .returns_values = below(2) == 0});
+    }
+    run_cases(job, cases);
+  }
 }
 
 TEST(SlowMachines, HostsWithDeadLinksAndOneBlock) {

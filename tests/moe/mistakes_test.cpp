@@ -160,6 +160,21 @@ TEST_P(Mistakes, ACombineWithLessRoomThanItsDispatch) {
                  HasSubstr("token 3 of rank 1 is beyond the call's buffers"));
 }
 
+TEST_P(Mistakes, ACombineNamesATokenByItsOwnNumberThoughOthersStayedAtHome) {
+  MoeCase given = usual_case();
+  given.has_max_rows = true;
+  const auto prepare = [](const Scene& scene) {
+    for (int choice = 0; choice < 15; ++choice) {
+      scene.set(scene.round.dispatch.expert_ids, choice, scene.is(2) && choice == 9 ? 3 : -1);
+    }
+    dispatch(scene);
+    scene.rank.finish();
+    scene.round.combine.row_capacity = 0;
+  };
+  expect_failure(job(), given, prepare, combine,
+                 HasSubstr("token 3 of rank 2 does not fit into the 0 rows that rank 1"));
+}
+
 TEST_P(Mistakes, FollowingAHandleWithTooFewTokens) {
   const auto prepare = [](const Scene& scene) {
     scene.round.follow(scene.round);
@@ -192,6 +207,43 @@ TEST_P(Mistakes, TheHandleOfAnotherMoe) {
   expect_failure(
       job(), usual_case(), [](const Scene&) {}, call,
       ContainsRegex("rank [0-2] gave a handle that no dispatch of this Moe has written"));
+}
+
+TEST_P(Mistakes, TheHandleOfAnotherRank) {
+  const auto prepare = [](const Scene& scene) {
+    Buffer copy{scene.rank, scene.moe.handle_bytes()};
+    scene.rank.broadcast(scene.round.dispatch.handle, copy.data(), scene.moe.handle_bytes(), DataType::uint8, 0);
+    scene.rank.finish();
+    if (scene.is(1)) scene.round.overwrite(scene.round.dispatch.handle, copy.read().data(), scene.moe.handle_bytes());
+  };
+  expect_failure(job(), usual_case(), prepare, combine, HasSubstr("rank 1 gave a handle that no dispatch"));
+}
+
+// Whether such damage is noticed depends on the layout of the handle, but it must stay harmless.
+TEST_P(Mistakes, AHandleWhoseStartAloneIsIntact) {
+  for (const auto& [filling, follows] : {std::pair{0x7f, false}, {0x7f, true}, {0xff, false}, {0x01, true}}) {
+    std::barrier together{3};
+    Job impatient = job();
+    impatient.settings["WEFT_TIMEOUT"] = "1";
+    impatient.run([&, filling = filling, follows = follows](Communicator& rank) {
+      Moe moe{rank, usual_case().workload.options};
+      Round round{rank, moe, usual_case()};
+      round.run_and_check();
+      const perf::Bytes garbage(moe.handle_bytes() - 64, static_cast<std::byte>(filling));
+      std::byte* rest = static_cast<std::byte*>(round.dispatch.handle) + 64;
+      if (rank.rank() == 1) round.overwrite(rest, garbage.data(), garbage.size());
+      round.follow(round);
+      together.arrive_and_wait();
+      try {
+        follows ? moe.dispatch(round.dispatch) : moe.combine(round.combine);
+        rank.finish();
+      } catch (const Error& error) {
+        EXPECT_NE(error.code(), ErrorCode::internal) << error.what();
+      }
+      together.arrive_and_wait();
+      round.check_guards();
+    });
+  }
 }
 
 TEST_P(Mistakes, HandlesOfDifferentDispatches) {
@@ -293,6 +345,32 @@ TEST_P(Mistakes, ARankThatHasLeftIsNamed) {
                 ContainsRegex("rank 2 .* has exited"));
     round.check_guards();
   });
+}
+
+void choose_expert_99(const Scene& scene) {
+  if (scene.is(0)) scene.set(scene.round.dispatch.expert_ids, 3, 99);
+}
+
+TEST(GpuMistakes, InAReplayAreNamedAndLaterReplaysEnd) {
+  const auto replay = [](const Scene& scene) {
+    const auto stream = hip::create_stream(hipsim());
+    const auto graph = hip::capture(hipsim(), stream.get(), [&] {
+      scene.moe.dispatch(scene.round.dispatch, stream.get());
+      scene.moe.combine(scene.round.combine, stream.get());
+    });
+    scene.rank.barrier();  // or the failure could come during a slow rank's capture
+    for (int launch = 0; launch < 3; ++launch) hipsim().graph_launch(graph.get(), stream.get());
+    hipsim().stream_synchronize(stream.get());
+  };
+  for (const char* hosts : {"aaa", "aab"}) {
+    expect_failure({.ranks = 3, .memory = Memory::device, .hosts = hosts}, usual_case(), choose_expert_99, replay,
+                   HasSubstr("token 1 of rank 0 has the expert id 99"));
+  }
+}
+
+TEST(GpuMistakes, ReachARankBehindARelay) {
+  const Job job{3, Memory::device, "mi300x", "", {{"WEFT_LINK_DOWN", "0-2"}}};
+  expect_failure(job, usual_case(), choose_expert_99, dispatch, HasSubstr("token 1 of rank 0 has the expert id 99"));
 }
 
 WEFT_SUITE_ON_BOTH_BACKENDS(Refusals);

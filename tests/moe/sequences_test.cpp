@@ -228,6 +228,24 @@ TEST(Graphs, OfSingleHalvesAreReplayedManyTimesWithoutAWait) {
   }
 }
 
+TEST(Graphs, AreValidAgainAfterASuspension) {
+  for (const char* hosts : {"aa", "aab"}) {
+    gpu_job(hosts).run([](Communicator& rank) {
+      const MoeCase given = nth_case(rank.size(), 0);
+      Moe moe{rank, given.workload.options};
+      Round round{rank, moe, given};
+      const auto stream = hip::create_stream(hipsim());
+      const auto graph = hip::capture(hipsim(), stream.get(), [&] { moe.combine(round.combine, stream.get()); });
+      moe.dispatch(round.dispatch);
+      rank.suspend();
+      EXPECT_THROW(moe.combine(round.combine), Error);
+      rank.resume();
+      hipsim().graph_launch(graph.get(), stream.get());
+      round.check(Round::both);
+    });
+  }
+}
+
 /// This thread's count of the calls of HIP that wait or allocate.
 std::uint64_t slow_calls() {
   std::uint64_t (*read)() = nullptr;
