@@ -19,10 +19,19 @@ std::vector<MoeCase> larger_cases(int ranks) {
   return cases;
 }
 
+/// Sums of a few 16-bit numbers are mostly exact in fp32, so only fp32 shows the order in which they are added.
+MoeCase order_case(int ranks) {
+  MoeWorkload workload = small_workload(ranks, 6, Routing::uniform);
+  workload.options = {.experts = 3 * ranks, .top_k = 8, .hidden = 16, .max_tokens = 6, .type = DataType::float32};
+  return {workload};
+}
+
 // GCDs 0 and 3 have no link, and the emulator ends the process if either touches the other's memory.
 TEST(Machines, AnMi250xUsesOnlyItsLinks) {
   const Variable absent{"HIPSIM_DEAD_LINK", "0-3"};
-  run_cases(gpu_job(8, "mi250x"), mixed_cases(8));
+  std::vector cases = mixed_cases(8);
+  cases.push_back(order_case(8));
+  run_cases(gpu_job(8, "mi250x"), cases);
 }
 
 TEST(Machines, ADeadLinkCarriesNothing) {
@@ -98,6 +107,10 @@ WEFT_SUITE_ON_BOTH_BACKENDS(Hosts);
 TEST_P(Hosts, TwoOfTwoRanks) { run_cases(job_on("aabb"), mixed_cases(4)); }
 TEST_P(Hosts, FourOfOneRank) { run_cases(job_on("abcd"), mixed_cases(4)); }
 TEST_P(Hosts, UnevenAndInterleaved) { run_cases(job_on("abacba"), mixed_cases(6)); }
+
+TEST_P(Hosts, AndTheirRanksAreAddedInTheOrderOfTheirFirstChoices) {
+  for (const char* hosts : {"aaaaa", "abaca"}) run_cases(job_on(hosts), {order_case(5)});
+}
 
 TEST_P(Hosts, EachRankIsOneIfTcpIsForced) {
   Job job = job_on("aab");
