@@ -1,5 +1,9 @@
 #include "model/link_time.h"
 
+#include <gtest/gtest.h>
+
+#include <functional>
+
 namespace weft::model {
 namespace {
 
