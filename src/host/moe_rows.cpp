@@ -2,7 +2,9 @@
 
 #include "host/moe_rows.h"
 
+#include <bit>
 #include <cstring>
+#include <utility>
 
 #include "numeric/moe.h"
 
@@ -22,6 +24,13 @@ namespace {
 
 constexpr hn::ScalableTag<std::int32_t> word_lanes;
 constexpr std::size_t line_bytes = 64;
+/// The processor's own prefetcher starts afresh in each page, and a row has only a few.
+constexpr std::size_t ahead_bytes = 2048;
+
+/// The place may be beyond the row, and need not exist.
+HWY_INLINE void prefetch(const std::byte* row, std::size_t at) {
+  __builtin_prefetch(std::bit_cast<const void*>(reinterpret_cast<std::uintptr_t>(row) + at), 0, 2);
+}
 
 /// The bytes before `address` reaches the alignment that streaming stores need.
 std::size_t bytes_to_line(const std::byte* address) { return -reinterpret_cast<std::uintptr_t>(address) % line_bytes; }
@@ -83,6 +92,7 @@ HWY_NOINLINE void quantize(const std::byte* row, std::size_t hidden, std::byte* 
       std::memcpy(&factor, scales + number * sizeof factor, sizeof factor);
     }
     for (std::size_t i = number * block; i < (number + 1) * block; i += 2 * hn::Lanes(word_lanes)) {
+      prefetch(row, 2 * (hidden + i));  // the next token arrives during this one's arithmetic
       const Words first = codes_of<Format, Element, is_mx>(row + 2 * i, 0, floats(factor), limit);
       const Words second = codes_of<Format, Element, is_mx>(row + 2 * i, 1, floats(factor), limit);
       const auto pairs = hn::BitCast(unsigned_lanes, hn::Or(first, hn::ShiftLeft<Element::width>(second)));
@@ -106,11 +116,14 @@ void sum_one_by_one(std::span<const WeightedRow> rows, std::span<std::byte> resu
 }
 
 template <typename Format>
-HWY_INLINE void sum_vector(std::span<const WeightedRow> rows, std::byte* result, std::size_t at, bool stream) {
+HWY_INLINE void sum_vector(std::span<const WeightedRow> rows, std::span<const WeightedRow> next, std::byte* result,
+                           std::size_t at, bool stream) {
   using Lanes = VectorFormat<Format>;
+  for (const WeightedRow& row : next) prefetch(row.data, at);
   Floats first = floats(0);
   Floats second = floats(0);
   for (const WeightedRow& row : rows) {
+    prefetch(row.data, at + ahead_bytes);
     const Floats weight = floats(row.weight);
     first = hn::Add(first, hn::Mul(Lanes::unpack(row.data + at, 0), weight));
     if constexpr (Lanes::parts == 2) second = hn::Add(second, hn::Mul(Lanes::unpack(row.data + at, 1), weight));
@@ -121,17 +134,18 @@ HWY_INLINE void sum_vector(std::span<const WeightedRow> rows, std::byte* result,
 
 /// The vectors at both ends may overlap those between them.
 template <typename Format>
-HWY_NOINLINE void sum(std::span<const WeightedRow> rows, std::span<std::byte> result, bool streaming) {
+HWY_NOINLINE void sum(std::span<const WeightedRow> rows, std::span<std::byte> result, bool streaming,
+                      std::span<const WeightedRow> next) {
   const std::size_t step = VectorFormat<Format>::bytes();
   if (result.size() < line_bytes + step) return sum_one_by_one<Format>(rows, result);
   const std::size_t head = bytes_to_line(result.data());
   std::size_t at = 0;
   if (streaming && head % sizeof(typename Format::Bits) == 0) {
-    for (; at < head; at += step) sum_vector<Format>(rows, result.data(), at, false);
-    for (at = head; at + step <= result.size(); at += step) sum_vector<Format>(rows, result.data(), at, true);
+    for (; at < head; at += step) sum_vector<Format>(rows, next, result.data(), at, false);
+    for (at = head; at + step <= result.size(); at += step) sum_vector<Format>(rows, next, result.data(), at, true);
   }
   for (; at < result.size(); at += step) {
-    sum_vector<Format>(rows, result.data(), HWY_MIN(at, result.size() - step), false);
+    sum_vector<Format>(rows, next, result.data(), HWY_MIN(at, result.size() - step), false);
   }
 }
 
@@ -150,21 +164,32 @@ void quantize_vectors(std::span<const std::byte> row, DataType type, Quantizatio
   });
 }
 
+/// All copies advance together, so that the row is read while they are written.
 void spread_vectors(std::span<const std::byte> row, std::span<std::byte* const> copies, bool streaming) {
-  const std::size_t step = hn::Lanes(word_lanes) * 4;
-  for (std::byte* copy : copies) {
+  constexpr std::size_t stride = 4 * line_bytes;
+  const auto whole_lines_of = [&](const std::byte* copy) {
     const std::size_t head = HWY_MIN(bytes_to_line(copy), row.size());
-    const std::size_t end = head + (row.size() - head) / line_bytes * line_bytes;
-    if (head > 0) std::memcpy(copy, row.data(), head);
-    for (std::size_t at = head; at < end; at += step) {
-      store_vector(word_lanes, load_vector(word_lanes, row.data() + at), copy + at, streaming);
+    return std::pair{head, head + (row.size() - head) / line_bytes * line_bytes};
+  };
+  for (std::size_t done = 0; done < row.size(); done += stride) {
+    for (std::size_t at = done; at < done + stride; at += line_bytes) prefetch(row.data(), at + ahead_bytes);
+    for (std::byte* copy : copies) {
+      const auto [first, end] = whole_lines_of(copy);
+      for (std::size_t at = first + done; at < HWY_MIN(first + done + stride, end); at += 4 * hn::Lanes(word_lanes)) {
+        store_vector(word_lanes, load_vector(word_lanes, row.data() + at), copy + at, streaming);
+      }
     }
+  }
+  for (std::byte* copy : copies) {
+    const auto [first, end] = whole_lines_of(copy);
+    if (first > 0) std::memcpy(copy, row.data(), first);
     if (end < row.size()) std::memcpy(copy + end, row.data() + end, row.size() - end);
   }
 }
 
-void sum_vectors(std::span<const WeightedRow> rows, DataType type, std::span<std::byte> result, bool streaming) {
-  numeric::with_compressible(type, [&]<typename Format>(Format) { sum<Format>(rows, result, streaming); });
+void sum_vectors(std::span<const WeightedRow> rows, DataType type, std::span<std::byte> result, bool streaming,
+                 std::span<const WeightedRow> next) {
+  numeric::with_compressible(type, [&]<typename Format>(Format) { sum<Format>(rows, result, streaming, next); });
 }
 
 }  // namespace weft::host::HWY_NAMESPACE
@@ -186,8 +211,9 @@ void spread_row(std::span<const std::byte> row, std::span<std::byte* const> copi
   HWY_DYNAMIC_DISPATCH(spread_vectors)(row, copies, streaming);
 }
 
-void sum_rows(std::span<const WeightedRow> rows, DataType type, std::span<std::byte> sum, bool streaming) {
-  HWY_DYNAMIC_DISPATCH(sum_vectors)(rows, type, sum, streaming);
+void sum_rows(std::span<const WeightedRow> rows, DataType type, std::span<std::byte> sum, bool streaming,
+              std::span<const WeightedRow> next) {
+  HWY_DYNAMIC_DISPATCH(sum_vectors)(rows, type, sum, streaming, next);
 }
 
 void finish_streaming() { hwy::FlushStream(); }

@@ -24,8 +24,9 @@ void quantize_row(std::span<const std::byte> row, DataType type, Quantization fo
 
 void spread_row(std::span<const std::byte> row, std::span<std::byte* const> copies, bool streaming);
 
-/// Adds the products in fp32, from +0 and in order, and rounds once.
-void sum_rows(std::span<const WeightedRow> rows, DataType type, std::span<std::byte> sum, bool streaming);
+/// Adds the products in fp32, from +0 and in order, and rounds once. Meanwhile it fetches the `next` rows.
+void sum_rows(std::span<const WeightedRow> rows, DataType type, std::span<std::byte> sum, bool streaming,
+              std::span<const WeightedRow> next = {});
 
 void finish_streaming();
 

@@ -78,10 +78,12 @@ Combine::Terms Combine::host_terms(const CombineCall& call, const Handle& handle
   const std::span slots = routes_.of_token(handle.slots(0).data(), token);
   const Answers answers = station_.mailboxes.answers_for(shape_.rank);
   Terms terms;
-  for (const int neighbour : routes_.neighbours_of(slots)) {
-    const std::span sum = neighbour == shape_.rank ? scratch_row(0) : answers.sum(token, terms.size());
-    if (neighbour == shape_.rank) host::sum_rows(terms_of(call, handle.rows(next_arrival_++)), shape_.type, sum, false);
-    terms.add({sum.data(), 1});
+  const PerChoice<int> neighbours = routes_.neighbours_of(slots);
+  for (const int neighbour : neighbours) {
+    terms.add({(neighbour == shape_.rank ? scratch_row(0) : answers.sum(token, terms.size())).data(), 1});
+  }
+  if (neighbours.contains(shape_.rank)) {
+    host::sum_rows(terms_of(call, handle.rows(next_arrival_++)), shape_.type, scratch_row(0), false, terms);
   }
   for (std::size_t choice = 0; call.returns_values && choice < slots.size(); ++choice) {
     const bool is_here = routes_.host_of(slots[choice]) == routes_.host;

@@ -13,7 +13,7 @@ namespace weft::moe::cpu {
 /// `meet` waits for the other ranks and uses none of those buffers, so it can run in the background.
 struct Station {
   /// Rows of more bytes than this would only push each other and their sources out of the caches.
-  static constexpr std::size_t most_cached_bytes = 8 << 20;
+  static constexpr std::size_t most_cached_bytes = 4 << 20;
 
   /// All ranks make theirs together.
   Station(const SetUp& set_up, host::HostBackend& backend)
