@@ -32,7 +32,7 @@ void Combine::answer(const CombineCall& call, const Handle& handle, std::size_t 
     if (rows[choice] == Handle::elsewhere) continue;
     routes_.of_token(answers.values, index)[choice] = rows[choice] >= 0 ? call.row_values[rows[choice]] : 0;
   }
-  if (source < shape_.rank) ++next_arrival_;
+  if (source < shape_.rank) ++next_arrival_;  // arrivals are in the order of their ranks
   if (source == shape_.rank) return;
   host::sum_rows(terms_of(call, rows), shape_.type, answers.sum(index, place), streaming);
   station_.mailboxes.count_sent(routes_.hosts.gateway(source, routes_.host), shape_.row_bytes());

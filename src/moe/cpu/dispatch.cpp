@@ -12,6 +12,13 @@ void copy_item(void* to, std::size_t to_index, const void* from, std::size_t fro
              bytes, false);
 }
 
+/// A store that misses the cache holds up all stores behind it, the streaming ones too.
+void prefetch_item(void* items, std::size_t index, std::size_t bytes) {
+  for (std::size_t at = 0; at < bytes; at += 64) {
+    __builtin_prefetch(static_cast<std::byte*>(items) + (index + 1) * bytes - 1 - at, 1);
+  }
+}
+
 }  // namespace
 
 Dispatch::Dispatch(Station& station)
@@ -191,6 +198,7 @@ void Dispatch::deliver(const DispatchCall& call, int source, bool streaming) {
       rows.add(static_cast<std::int32_t>(row));
       copies.add(static_cast<std::byte*>(call.rows) + row * code_bytes_);
       copy_item(call.row_scales, row, parcel.scales, index, scale_bytes_);
+      if (group.next < group.end) prefetch_item(call.row_scales, group.next, scale_bytes_);
       if (call.row_slots != nullptr) std::ranges::copy(slots, routes_.of_token(call.row_slots, row).begin());
       if (call.row_weights == nullptr) continue;
       const std::span carried = is_by_token ? weights : weights.subspan(choice, 1);
