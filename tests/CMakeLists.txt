@@ -96,7 +96,7 @@ if(WEFT_GPU_TARGETS)
   endif()
   weft_test(rccl LABEL threads LINKS rccl weft weft_hip
             SOURCES rccl/api_test.cpp rccl/frameworks_test.cpp rccl/groups_test.cpp rccl/hip_pitfalls_test.cpp
-                    rccl/lifecycle_test.cpp rccl/process.cpp)
+                    rccl/lifecycle_test.cpp rccl/moe_test.cpp rccl/process.cpp)
   weft_test(hipsim LINKS weft_gpu SOURCES hipsim/strictness_test.cpp)
   include(moe/Suites.cmake)
   if(WEFT_NVCC)
