@@ -119,7 +119,7 @@ class Exchange:
         for name, each in given.items():
             if isinstance(each, Tensor):
                 tensors.append(each.contiguous())
-                fields[name] = tensors[-1].data_ptr()
+                fields[name] = tensors[-1].data_ptr() if each.numel() > 0 else 0
             elif each:
                 fields[name] = int(each)
         if isinstance(self._group, ProcessGroupWeft):
