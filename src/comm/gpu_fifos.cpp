@@ -25,30 +25,8 @@ void stage(gpu::Fifos& fifos, bootstrap::Bootstrap& bootstrap, const std::vector
 
 }  // namespace
 
-std::vector<gpu::FifoHandle> exchange_handles(const std::function<gpu::FifoHandle()>& allocate, int rank,
-                                              const std::vector<int>& host_ranks, const AllGather& all_gather) {
-  std::vector<gpu::FifoHandle> handles(host_ranks.size());
-  const auto own = static_cast<std::size_t>(std::ranges::find(host_ranks, rank) - host_ranks.begin());
-  // A peer may still map earlier FIFOs at the same address, and cannot unmap them while its GPU is busy.
-  for (bool must_move = true, are_all_free = false; !are_all_free;) {
-    const Strings offered = all_gather([&] { return transport::to_bytes(must_move ? allocate() : handles[own]); });
-    const Strings taken = all_gather([&] {
-      std::string flags;
-      for (std::size_t other = 0; other < handles.size(); ++other) {
-        handles[other] = transport::from_bytes<gpu::FifoHandle>(offered[host_ranks[other]]);
-        flags += memory::is_address_taken(handles[other].memory) ? '1' : '0';
-      }
-      return flags.find('1') != std::string::npos ? flags : "";
-    });
-    are_all_free = are_all_empty(taken);
-    must_move =
-        std::ranges::any_of(host_ranks, [&](int peer) { return !taken[peer].empty() && taken[peer][own] == '1'; });
-  }
-  return handles;
-}
-
 Strings connect_fifos(gpu::Fifos& fifos, int rank, const std::vector<int>& host_ranks, const AllGather& all_gather) {
-  const std::vector handles = exchange_handles([&] { return fifos.allocate(); }, rank, host_ranks, all_gather);
+  const std::vector handles = gpu::exchange_handles([&] { return fifos.allocate(); }, rank, host_ranks, all_gather);
   return all_gather([&]() -> std::string {
     try {
       fifos.connect(handles);

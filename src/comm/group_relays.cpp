@@ -166,7 +166,7 @@ class Arrangement {
   /// or nothing if a rank cannot map it.
   std::vector<Memory> share(const std::function<std::pair<Memory, int>()>& allocate) {
     std::vector<Memory> made;
-    const std::vector handles = exchange_handles(
+    const std::vector handles = gpu::exchange_handles(
         [&]() -> gpu::FifoHandle {
           auto [memory, number] = allocate();
           if (!made.emplace_back(std::move(memory))) return {};

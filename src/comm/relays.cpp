@@ -43,8 +43,9 @@ class RelaySetUp {
 
   gpu::Relays run() {
     choose();
-    const std::vector handles = exchange_handles([&] { return allocate(); }, bootstrap_.rank(), host_ranks_,
-                                                 [&](const auto& produce) { return bootstrap_.all_gather(produce); });
+    const std::vector handles =
+        gpu::exchange_handles([&] { return allocate(); }, bootstrap_.rank(), host_ranks_,
+                              [&](const auto& produce) { return bootstrap_.all_gather(produce); });
     const Strings offers = bootstrap_.all_gather([&] { return to_bytes(offer_); });
     std::vector<os::Descriptor> dmabufs = share_dmabufs(offers);
     const Strings rails = bootstrap_.all_gather([&] {
