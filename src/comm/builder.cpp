@@ -168,7 +168,7 @@ class Builder {
                                        .allowed_for = settings_.algorithms_for,
                                        .paths = {.copy_engines = settings_.copy_engines},
                                        .shape = settings_.gpu_shape};
-    parts_.most_blocks = settings_.most_channels;
+    parts_.most_blocks = settings_.given.contains("NCCL_MAX_CTAS") ? settings_.most_channels : 0;
     gpu_channels_ = engine.layout.channels;
     std::vector<int> local_ranks = local_rank_of_;
     if (settings_.forces_network()) local_ranks[rank_] = 0;

@@ -35,7 +35,7 @@ struct Parts {
   std::unique_ptr<host::HostBackend> host;
   std::unique_ptr<gpu::GpuBackend> gpu;
   std::vector<backend::Backend*> backends;
-  std::vector<std::shared_ptr<moe::Exchange>> exchanges;  ///< of each Moe so far; null once it has been destroyed
+  std::vector<std::unique_ptr<moe::Exchange>> exchanges;  ///< of each Moe so far; null once it has been destroyed
   health::Monitor monitor;
   std::optional<query::Listing> listing;  ///< from the end of start-up
 };

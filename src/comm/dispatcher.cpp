@@ -70,6 +70,7 @@ Dispatcher::~Dispatcher() {
 }
 
 void Dispatcher::destroy(std::shared_ptr<Dispatcher> rank) {
+  rank->lifetime_.reset();
   Parts& parts = rank->parts_;
   if (!parts.gpu) return;
   const hip::Device device = parts.device.value();

@@ -34,12 +34,8 @@ moe::Shape agree_on_shape(const Dispatcher& rank, const MoeOptions& options, con
 
 /// The settings may send even a host's own data over the network.
 moe::Hosts agree_on_hosts(const Parts& parts, const bootstrap::AllGather& all_gather) {
-  const Strings answers = all_gather([&] { return std::ranges::count(parts.neighbours, -1) > 0 ? "apart" : ""; });
-  std::vector<int> apart;
-  for (int rank = 0; rank < std::ssize(answers); ++rank) {
-    if (!answers[rank].empty()) apart.push_back(rank);
-  }
-  return moe::Hosts{parts.hosts}.without_sharing(apart);
+  return moe::Hosts{parts.hosts}.without_sharing(
+      all_gather([&] { return std::ranges::count(parts.neighbours, -1) > 0 ? "apart" : ""; }));
 }
 
 void run(moe::Exchange& exchange, const moe::DispatchCall& call, Halves halves, void* stream) {
@@ -51,7 +47,7 @@ void run(moe::Exchange& exchange, const moe::CombineCall& call, Halves halves, v
 
 }  // namespace
 
-MoeRank::MoeRank(Dispatcher& rank, const MoeOptions& options) : rank_{rank} {
+MoeRank::MoeRank(Dispatcher& rank, const MoeOptions& options) : rank_{rank}, lifetime_{rank.lifetime()} {
   rank.run_abortable([&] {
     Parts& parts = rank.parts();
     const bootstrap::AllGather all_gather = rank.all_gather_for(set_up_kind);
@@ -62,26 +58,25 @@ MoeRank::MoeRank(Dispatcher& rank, const MoeOptions& options) : rank_{rank} {
                             *parts.state,
                             parts.health,
                             parts.recorder};
-    const std::shared_ptr exchange = set_up.shape.on_gpu ? moe::make_gpu_exchange(set_up, *parts.gpu, parts.most_blocks)
-                                                         : moe::make_cpu_exchange(set_up, *parts.host);
+    std::unique_ptr exchange = set_up.shape.on_gpu ? moe::make_gpu_exchange(set_up, *parts.gpu, parts.most_blocks)
+                                                   : moe::make_cpu_exchange(set_up, *parts.host);
     all_gather([&] {
       exchange->place(moe::Placement{set_up.shape});
       return "";
     });
     checker_ = {set_up.shape, set_up.number, exchange->handle_bytes(), parts.device ? &*parts.device : nullptr};
-    exchange_ = parts.exchanges.emplace_back(exchange);
+    parts.exchanges.push_back(std::move(exchange));
   });
 }
 
 MoeRank::~MoeRank() {
-  if (!origin_.is_inherited() && !exchange_.expired()) rank_.parts().exchanges[checker_.number].reset();
+  if (!origin_.is_inherited() && !lifetime_.expired()) rank_.parts().exchanges[checker_.number].reset();
 }
 
 moe::Exchange& MoeRank::exchange() const {
   if (origin_.is_inherited()) refuse_inherited();
-  const std::shared_ptr exchange = exchange_.lock();
-  if (!exchange) fail(ErrorCode::invalid_usage, "the Moe's communicator has been destroyed.");
-  return *exchange;
+  if (lifetime_.expired()) fail(ErrorCode::invalid_usage, "the Moe's communicator has been destroyed.");
+  return *rank_.parts().exchanges[checker_.number];
 }
 
 void MoeRank::require_no_open_call(std::string_view function) const {

@@ -34,7 +34,7 @@ class MoeRank {
 
   Dispatcher& rank_;
   os::Origin origin_;
-  std::weak_ptr<moe::Exchange> exchange_;
+  std::weak_ptr<void> lifetime_;  ///< of `rank_`
   moe::CallChecker checker_{};
   std::variant<std::monostate, moe::DispatchCall, moe::CombineCall> open_;  ///< whose first half has run
 };

@@ -25,6 +25,12 @@ class Inspection {
     fail(ErrorCode::invalid_argument, "{} on rank {}: {}", function_, checker_.shape.rank, text(why, args...));
   }
 
+  template <typename Arguments>
+  void require_initialised(const Arguments& given) const {
+    require(given.struct_bytes >= sizeof given, "the call has a size of {}, and is not initialised.",
+            given.struct_bytes);
+  }
+
   void require_capacities(std::size_t tokens, std::size_t rows) const {
     const std::size_t most = checker_.shape.max_tokens;
     require(tokens <= most, "token {} is beyond the capacity: there are {} tokens, and max_tokens is {}.", most, tokens,
@@ -115,6 +121,7 @@ health::CallRecord record_of(health::CallRecord::Kind kind, const CallChecker& c
 DispatchCall CallChecker::check(const MoeDispatch& given) const {
   using Need = Inspection::Need;
   Inspection check{"dispatch", *this};
+  check.require_initialised(given);
   DispatchCall call{{given}};
   check.require_capacities(call.tokens, call.row_capacity);
   find_token_bytes(check, shape, call);
@@ -151,6 +158,7 @@ DispatchCall CallChecker::check(const MoeDispatch& given) const {
 
 CombineCall CallChecker::check(const MoeCombine& given) const {
   Inspection check{"combine", *this};
+  check.require_initialised(given);
   CombineCall call{{given}};
   check.require_capacities(call.tokens, call.row_capacity);
   check.require(call.returns_values || (call.row_values == nullptr && call.values == nullptr),

@@ -15,9 +15,10 @@ Hosts::Hosts(std::span<const int> keys) {
   }
 }
 
-Hosts Hosts::without_sharing(std::span<const int> ranks) const {
+Hosts Hosts::without_sharing(std::span<const std::string> objections) const {
   std::vector<int> keys = host_of_;
-  for (const int rank : ranks) {
+  for (int rank = 0; rank < std::ssize(objections); ++rank) {
+    if (objections[rank].empty()) continue;
     for (const int neighbour : neighbours_of(rank)) keys[neighbour] = count() + neighbour;
   }
   return Hosts{keys};

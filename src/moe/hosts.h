@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <vector>
 
 namespace weft::moe {
@@ -14,8 +15,8 @@ class Hosts {
   /// Ranks with equal keys share a host. Hosts are numbered in the order of their first ranks.
   explicit Hosts(std::span<const int> keys);
 
-  /// The same, with the hosts of these ranks taken apart.
-  [[nodiscard]] Hosts without_sharing(std::span<const int> ranks) const;
+  /// The same, with each host taken apart on which a rank has an objection that is not empty.
+  [[nodiscard]] Hosts without_sharing(std::span<const std::string> objections) const;
 
   [[nodiscard]] int count() const { return static_cast<int>(ranks_.size()); }
   [[nodiscard]] int host_of(int rank) const { return host_of_[rank]; }

@@ -16,6 +16,10 @@ Shape Shape::of(const MoeOptions& options, int rank, int ranks, bool on_gpu) {
     }
     return static_cast<std::uint32_t>(value);
   };
+  if (options.struct_bytes < sizeof options) {
+    fail(ErrorCode::invalid_argument, "Moe on rank {}: the MoeOptions has a size of {}, and is not initialised.", rank,
+         options.struct_bytes);
+  }
   Shape shape{.rank = rank,
               .ranks = ranks,
               .experts = within("experts", options.experts, plan::moe_max_slots),
