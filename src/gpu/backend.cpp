@@ -291,8 +291,7 @@ void GpuBackend::Steps::transfer(std::vector<plan::PeerTransfer> transfers) {
 }
 
 plan::TransferRoutes GpuBackend::transfer_routes(std::uint32_t channels) const {
-  const plan::RankGraph& graph = planner().graph();
-  return {graph.fabric_of(graph.host_of(rank())), planner().problem({}).forests, channels};
+  return {fabric(), planner().problem({}).forests, channels};
 }
 
 bool GpuBackend::repeat(const backend::Checked<plan::Call>& checked) {

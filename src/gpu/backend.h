@@ -58,6 +58,9 @@ class GpuBackend final : public backend::Backend {
   void launch_steps(void* stream, const std::function<void(Steps&)>& body);
   [[nodiscard]] const hip::Device& device() const { return device_; }
   [[nodiscard]] const Context& context() const { return context_; }
+  [[nodiscard]] const plan::Fabric& fabric() const {
+    return planner().graph().fabric_of(planner().graph().host_of(rank()));
+  }
   [[nodiscard]] plan::TransferRoutes transfer_routes(std::uint32_t channels) const;
 
   /// As `drain`, but it returns false as soon as `gives_up`.

@@ -32,6 +32,9 @@ void HostSignals::collect_fault() const {
   const auto fault = static_cast<Fault>(report & 0xffff'ffff);
   const auto peer = static_cast<int>(report >> 32);
   if (fault == Fault::mismatch) health_.suspect({transport::Health::Suspicion::Kind::mismatch, peer});
+  if (fault == Fault::other_handle) {
+    health_.report(plan::MoeFault{plan::MoeFault::Kind::other_handle, report >> 32}.explain(health_.rank()));
+  }
   if (fault == Fault::departure) health_.suspect({transport::Health::Suspicion::Kind::departure, peer});
 }
 

@@ -63,7 +63,7 @@ struct PeerTransfer {
   std::optional<int> tag{};  ///< only on the CPU. A transfer that has one may be empty.
   int* sender = nullptr;     ///< where a tagged receive says whose message it has taken
 
-  /// Only on the GPU: `bytes` is the most, and the kernel reads the length from the 64-bit word just before `data`.
+  /// Only on the GPU: `bytes` is the most, and the kernel reads the length from a word just before `data`.
   bool is_sized_on_gpu = false;
 };
 

@@ -41,6 +41,13 @@ WEFT_DEVICE inline bool any_in_wave(bool condition) { return __builtin_amdgcn_ba
 WEFT_DEVICE inline std::uint32_t first_threads_where(bool condition) {
   return static_cast<std::uint32_t>(__builtin_amdgcn_ballot_w64(condition));
 }
+/// And for each of all its threads.
+WEFT_DEVICE inline std::uint64_t threads_where(bool condition) { return __builtin_amdgcn_ballot_w64(condition); }
+WEFT_DEVICE inline std::uint32_t count_bits(std::uint64_t bits) { return __builtin_popcountll(bits); }
+/// Each thread of a wave gets the value of the one that it names.
+WEFT_DEVICE inline std::uint32_t shuffle(std::uint32_t value, std::uint32_t thread) {
+  return __builtin_amdgcn_ds_bpermute(static_cast<int>(4 * thread), static_cast<int>(value));
+}
 WEFT_DEVICE inline std::uint32_t lowest_bit(std::uint32_t bits) { return __builtin_ctz(bits); }
 /// Thread i of each four gets the value of the thread that argument i names.
 template <int a, int b, int c, int d>
@@ -76,6 +83,18 @@ WEFT_DEVICE inline void fetch_together(std::uint32_t a, std::uint32_t b, std::ui
 WEFT_DEVICE inline void fetch_together(std::uint32_t a, std::uint32_t b, std::uint32_t c, std::uint32_t d,
                                        std::uint32_t e, std::uint32_t f, std::uint32_t g) {
   asm volatile("" ::"s"(a), "s"(b), "s"(c), "s"(d), "s"(e), "s"(f), "s"(g));
+}
+
+/// The kernel's one argument, if that is large. All its cache lines are loaded in one trip, and each member is then
+/// read where it is used. The compiler would otherwise read all at the start, and run out of registers.
+template <typename Argument>
+WEFT_DEVICE inline const Argument& large_argument(const Argument& /*given*/) {
+  auto* words = (const __attribute__((address_space(4))) std::uint32_t*)__builtin_amdgcn_kernarg_segment_ptr();
+  std::uint32_t any = words[sizeof(Argument) / 4 - 1];
+  WEFT_UNROLL
+  for (std::uint32_t word = 0; word < sizeof(Argument) / 4; word += 16) any |= words[word];
+  asm volatile("" : "+s"(words) : "s"(any));
+  return *(const Argument*)words;
 }
 
 /// A clock of constant rate, the same on all compute units.

@@ -39,9 +39,8 @@ inline constexpr std::array small_norm_kernel_names{"weft_run_small_norm_one_sho
 inline constexpr const char* norm_kernel_name = "weft_run_norm";
 inline constexpr const char* bias_kernel_name = "weft_run_bias";
 /// In the order of `MoeKernel`.
-inline constexpr std::array moe_kernel_names{"weft_moe_dispatch", "weft_moe_combine", "weft_moe_pack",
-                                             "weft_moe_gather"};
-enum class MoeKernel : std::uint8_t { dispatch, combine, pack, gather };
+inline constexpr std::array moe_kernel_names{"weft_moe_dispatch", "weft_moe_combine"};
+enum class MoeKernel : std::uint8_t { dispatch, combine };
 /// Does nothing, for benchmarks to compare a small call with.
 inline constexpr const char* empty_kernel_name = "weft_do_nothing";
 
@@ -110,7 +109,7 @@ struct alignas(128) Link {
   TransferBell* bells;  ///< the channel's, if it is for transfers to another host
 };
 
-enum class Fault : std::uint32_t { none, mismatch, departure };
+enum class Fault : std::uint32_t { none, mismatch, departure, other_handle };
 
 struct SmallState;
 
@@ -201,6 +200,12 @@ struct Work {
 inline constexpr std::uint8_t no_transfer = 0xff;
 /// The chunk of a copy within a rank.
 inline constexpr std::uint32_t copy_chunk_bytes = 256 << 10;
+
+/// The word before the data of a transfer that is sized on the GPU.
+struct SizeOnGpu {
+  std::uint64_t bytes : 48;
+  std::uint64_t dispatch : 16;  ///< the call that wrote the Moe's handle. It is mixed into the signature
+};
 
 struct Transfer {
   enum class Kind : std::uint8_t { send, receive, copy };

@@ -48,6 +48,25 @@ WEFT_DEVICE inline std::uint32_t combine_threads(std::uint32_t own, Combine comb
   }
 }
 
+/// Gives runs of eight codes, and fills the last with zeros.
+template <typename Element, std::uint32_t elements, int runs>
+WEFT_DEVICE inline void encode_clamped(const float (&values)[elements], float factor, std::uint64_t (&codes)[runs]) {
+  constexpr float limit = Element::decode(Element::largest);
+  float scaled[8 * runs]{};
+  WEFT_UNROLL
+  for (std::uint32_t i = 0; i < elements; ++i) scaled[i] = numeric::clamped(values[i] * factor, limit);
+  device::encode_codes(Element{}, scaled, codes);
+}
+
+/// FNUZ has the code that OCP has for twice the value, but no negative zero.
+template <std::uint32_t elements, int runs>
+WEFT_DEVICE inline void encode_float8(const float (&values)[elements], bool is_fnuz, std::uint64_t (&codes)[runs]) {
+  encode_clamped<numeric::Float8E4M3>(values, is_fnuz ? 2 : 1, codes);
+  constexpr std::uint64_t magnitudes = 0x7f7f'7f7f'7f7f'7f7f;
+  WEFT_UNROLL
+  for (std::uint64_t& run : codes) run &= is_fnuz ? ((run & magnitudes) + magnitudes) | magnitudes : UINT64_MAX;
+}
+
 /// A token's row of a buffer. Past its end, or if the buffer is null, a load gives 0 and a store does nothing. Unless
 /// it is `ragged`, it must end where an access does.
 template <bool ragged>
@@ -226,25 +245,12 @@ class NormShare {
     numeric::with_normalizable(type_, [&]<typename Format>(Format) WEFT_INLINE { unpack<Format>(bits, values); });
   }
 
-  template <typename Element>
-  WEFT_DEVICE static void encode(const Values& values, float factor, std::uint64_t (&codes)[runs]) {
-    constexpr float limit = Element::decode(Element::largest);
-    float scaled[8 * runs]{};
-    WEFT_UNROLL
-    for (std::uint32_t i = 0; i < elements; ++i) scaled[i] = numeric::clamped(values[i] * factor, limit);
-    device::encode_codes(Element{}, scaled, codes);
-  }
-
-  /// FNUZ has the code that OCP has for twice the value, but no negative zero.
   WEFT_DEVICE void store_float8(const Values& values) const {
-    const bool is_fnuz = norm_.quantization == Quantization::float8_e4m3_fnuz;
     std::uint64_t codes[runs];
-    encode<numeric::Float8E4M3>(values, is_fnuz ? 2 : 1, codes);
+    encode_float8(values, norm_.quantization == Quantization::float8_e4m3_fnuz, codes);
     const Row<ragged> row{norm_.quantized, token_, norm_.hidden};
     WEFT_UNROLL
     for (int run = 0; run < runs; ++run) {
-      constexpr std::uint64_t magnitudes = 0x7f7f'7f7f'7f7f'7f7f;
-      if (is_fnuz) codes[run] &= ((codes[run] & magnitudes) + magnitudes) | magnitudes;
       if constexpr (words == 1) {
         row.store(first_, static_cast<std::uint8_t>(codes[run]));
         row.store(first_ + 1, static_cast<std::uint8_t>(codes[run] >> 8));
@@ -261,7 +267,7 @@ class NormShare {
       Row<false>{norm_.scales, token_, norm_.hidden / numeric::mx_block}.store(first_ / numeric::mx_block, scale);
     }
     std::uint64_t codes[runs];
-    encode<numeric::Float4E2M1>(values, numeric::mx_inverse(scale), codes);
+    encode_clamped<numeric::Float4E2M1>(values, numeric::mx_inverse(scale), codes);
     const Row<false> row{norm_.quantized, token_, norm_.hidden / 2};
     WEFT_UNROLL
     for (int run = 0; run < runs; ++run) {

@@ -35,6 +35,9 @@ WEFT_DEVICE inline bool any_in_wave(bool condition) {
   return __any_sync(whole_wave, condition) != 0;
 }
 WEFT_DEVICE inline std::uint32_t first_threads_where(bool condition) { return __ballot_sync(whole_wave, condition); }
+WEFT_DEVICE inline std::uint64_t threads_where(bool condition) { return first_threads_where(condition); }
+WEFT_DEVICE inline std::uint32_t count_bits(std::uint64_t bits) { return __popcll(bits); }
+WEFT_DEVICE inline std::uint32_t shuffle(std::uint32_t value, std::uint32_t thread) { return value_of(thread, value); }
 WEFT_DEVICE inline std::uint32_t lowest_bit(std::uint32_t bits) { return __ffs(static_cast<int>(bits)) - 1; }
 template <int a, int b, int c, int d>
 WEFT_DEVICE inline std::uint32_t permute_quad(std::uint32_t value) {
@@ -50,6 +53,11 @@ WEFT_DEVICE inline std::uint32_t thread() { return threadIdx.x; }
 
 template <typename... Words>
 WEFT_DEVICE inline void fetch_together(Words...) {}
+
+template <typename Argument>
+WEFT_DEVICE inline const Argument& large_argument(const Argument& given) {
+  return given;
+}
 
 WEFT_DEVICE inline std::uint64_t clock() {
   std::uint64_t nanoseconds;

@@ -70,7 +70,8 @@ WEFT_DEVICE inline T take_first(T (&queue)[count]) {
 // NOLINTEND(modernize-avoid-c-arrays)
 
 template <typename Unit>
-using BitsOf = std::conditional_t<sizeof(Unit) == 8, std::uint64_t, __uint128_t>;
+using BitsOf = std::conditional_t<sizeof(Unit) == 4, std::uint32_t,
+                                  std::conditional_t<sizeof(Unit) == 8, std::uint64_t, __uint128_t>>;
 
 /// A unit of which only the first `bytes` exist, if that is less than all. The rest are 0.
 template <typename Unit>

@@ -33,8 +33,13 @@ class TransferChannel {
       : launch_{launch}, state_{state}, index_{device::thread()} {
     if (index_ >= launch.transfers) return;
     transfer_ = launch.transfer(index_);
-    if (transfer_.is_sized_on_gpu)
-      transfer_.bytes = lesser(transfer_.bytes, device::load<std::uint64_t>(transfer_.data - 8));
+    if (transfer_.is_sized_on_gpu) {
+      const auto size = __builtin_bit_cast(SizeOnGpu, device::load<std::uint64_t>(transfer_.data - 8));
+      // What a failed kernel has left must go no further.
+      const bool is_stopped = device::load_relaxed(&launch.context.status->stop) != 0;
+      transfer_.bytes = is_stopped ? 0 : lesser<std::uint64_t>(transfer_.bytes, size.bytes);
+      transfer_.signature ^= size.dispatch;
+    }
     if (transfer_.kind != Transfer::Kind::copy) {
       link_ = static_cast<Link*>(transfer_.other) + channel;
       fifos_ = device::constant(&link_->fifos);
@@ -132,7 +137,8 @@ class TransferChannel {
     slot = slots_.address(sends() ? fifos_.out : fifos_.in, fifos_, message_) + lent_offset_;
     if (sends() || flag == flag_of(transfer_.signature, message_)) return true;
     state_.failed = turn;
-    return report_fault(status, fifos_, Fault::mismatch);
+    const bool is_same_call = transfer_.is_sized_on_gpu && flag >> 48 == transfer_.signature >> 16;
+    return report_fault(status, fifos_, is_same_call ? Fault::other_handle : Fault::mismatch);
   }
 
   const GroupLaunch& launch_;

@@ -1,0 +1,81 @@
+#pragma once
+
+// How the waves of a sending block share its chunks. A platform's header must be included first.
+//
+// Workers take items in turn, and the closer raises a chunk's flags when all its items have arrived. They meet at no
+// barrier, so some always have stores on the links while others load or compute.
+
+#include "gpu/kernels/moe/launch.h"
+#include "gpu/kernels/signals.h"
+
+namespace weft::gpu {
+
+inline constexpr std::uint32_t moe_block_waves = moe_block_threads / wave_threads;
+
+/// In the block's shared memory.
+class MoeCrew {
+ public:
+  static constexpr std::uint32_t workers = moe_block_waves - 1;
+
+  /// For all threads, first of all. They all get thread 0's `is_stopped`.
+  [[nodiscard]] WEFT_DEVICE bool agree(bool is_stopped) {
+    if (device::thread() == 0) is_stopped_ = is_stopped ? 1 : 0;
+    device::barrier();
+    return device::uniform(is_stopped_) != 0;
+  }
+
+  /// For all threads, before each `run`.
+  WEFT_DEVICE void clear() {
+    if (device::thread() < workers) items_[device::thread()] = device::thread();
+    if (device::thread() == 0) {
+      next_item_ = workers;
+      has_erred_ = 0;
+    }
+    device::barrier();
+  }
+
+  /// After a mistake the block withholds its flags, so that no rank takes the call to have succeeded.
+  WEFT_DEVICE void note_mistake() { has_erred_ = 1; }
+  [[nodiscard]] WEFT_DEVICE bool has_erred() const { return device::uniform(has_erred_) != 0; }
+
+  /// For all threads. A wave calls `work` with a chunk and one of its items, and `announce` with a chunk.
+  template <typename Work, typename Announce>
+  WEFT_DEVICE void run(const Context& context, std::uint32_t chunks, std::uint32_t chunk_items, const Work& work,
+                       const Announce& announce) {
+    const std::uint32_t wave = wave_in_block();
+    if (wave == workers) return close(context, chunks, chunk_items, announce);
+    WEFT_ROLLED
+    for (std::uint32_t item = wave, chunk = 0; item < chunks * chunk_items;) {
+      while (item >= (chunk + 1) * chunk_items) ++chunk;
+      work(chunk, item - chunk * chunk_items);
+      device::finish_accesses();
+      item = take_number(next_item_);
+      device::store_shared(items_[wave], item);
+    }
+  }
+
+ private:
+  template <typename Announce>
+  WEFT_DEVICE void close(const Context& context, std::uint32_t chunks, std::uint32_t chunk_items,
+                         const Announce& announce) const {
+    const std::uint32_t& word = items_[lesser(thread_in_wave(), workers - 1)];
+    WEFT_ROLLED
+    for (std::uint32_t chunk = 0; chunk < chunks;) {
+      std::uint32_t item = 0;
+      const auto is_open = [&]() WEFT_INLINE { return device::any_in_wave(item < (chunk + 1) * chunk_items); };
+      for (std::uint32_t polls = 1; item = device::load_shared(word), is_open(); ++polls) device::back_off(polls);
+      if (has_erred()) return;
+      // One write-back serves all chunks that have ended meanwhile.
+      if (must_release(context, true)) device::release();
+      WEFT_ROLLED
+      for (; chunk < chunks && !is_open(); ++chunk) announce(chunk);
+    }
+  }
+
+  std::uint32_t items_[workers];  // NOLINT(modernize-avoid-c-arrays): no worker has an earlier one unfinished
+  std::uint32_t next_item_;
+  std::uint32_t has_erred_;
+  std::uint32_t is_stopped_;
+};
+
+}  // namespace weft::gpu
