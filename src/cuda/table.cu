@@ -176,6 +176,8 @@ WEFT_EXPORT int hipModuleGetFunction(const void** kernel, void*, const char* nam
                                                                WEFT_NAMED(weft_run_small_norm_two_shot),
                                                                WEFT_NAMED(weft_run_norm),
                                                                WEFT_NAMED(weft_run_bias),
+                                                               WEFT_NAMED(weft_moe_dispatch),
+                                                               WEFT_NAMED(weft_moe_combine),
                                                                WEFT_NAMED(weft_do_nothing)};
 #undef WEFT_NAMED
   const auto found = kernels.find(name);

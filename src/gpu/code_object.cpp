@@ -54,6 +54,7 @@ Kernels load_kernels(const hip::Runtime& runtime, int device) {
   std::ranges::transform(small_norm_kernel_names, kernels.small_norm.begin(), find);
   kernels.norm = find(norm_kernel_name);
   kernels.bias = find(bias_kernel_name);
+  std::ranges::transform(moe_kernel_names, kernels.moe.begin(), find);
   kernels.empty = find(empty_kernel_name);
   return kernels;
 }

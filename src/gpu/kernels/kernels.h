@@ -10,6 +10,8 @@
 #include "gpu/kernels/epilogue.h"
 #include "gpu/kernels/group.h"
 #include "gpu/kernels/interpreted_mx.h"
+#include "gpu/kernels/moe/combine.h"
+#include "gpu/kernels/moe/dispatch.h"
 #include "gpu/kernels/small_norm.h"
 
 namespace weft::gpu {
@@ -64,6 +66,16 @@ WEFT_KERNEL(epilogue_block_threads) weft_run_norm(const WEFT_ARGUMENT NormLaunch
 }
 
 WEFT_KERNEL(epilogue_block_threads) weft_run_bias(const WEFT_ARGUMENT BiasLaunch launch) { run_bias(launch); }
+
+WEFT_KERNEL(moe_block_threads) weft_moe_dispatch(const WEFT_ARGUMENT MoeDispatchLaunch launch) {
+  WEFT_SHARED MoeDispatchState state;
+  run_moe_dispatch(device::large_argument(launch), state);
+}
+
+WEFT_KERNEL(moe_block_threads) weft_moe_combine(const WEFT_ARGUMENT MoeCombineLaunch launch) {
+  WEFT_SHARED MoeCrew crew;
+  run_moe_combine(device::large_argument(launch), crew);
+}
 
 WEFT_KERNEL(direct_block_threads) weft_do_nothing() {}
 
