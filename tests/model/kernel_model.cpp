@@ -52,7 +52,7 @@ Settings settings_for(const Options& options) {
   settings.topology = options.topo;
   if (!options.link_down.empty()) settings.dead_links = plan::parse_dead_links(options.link_down);
   if (!options.algorithm.empty()) settings.algorithms = plan::parse_algorithms(options.algorithm);
-  if (options.max_ctas > 0 && options.grain_bytes == 0) settings.most_channels = options.max_ctas;
+  if (options.max_ctas > 0 && options.grain_bytes == 0) settings.set("NCCL_MAX_CTAS", text("{}", options.max_ctas));
   if (options.grain_bytes > 0) {
     settings.gpu_shape = {static_cast<std::uint32_t>(options.max_ctas > 0 ? options.max_ctas : INT32_MAX),
                           static_cast<std::uint32_t>(std::min<std::uint64_t>(options.grain_bytes, INT32_MAX)),

@@ -1,12 +1,228 @@
 #include "moe/gpu/exchange.h"
 
-#include "diag/fail.h"
+#include <bit>
+#include <utility>
+
+#include "moe/gpu/tables.h"
 
 namespace weft::moe {
+namespace {
 
-std::unique_ptr<Exchange> make_gpu_exchange(const SetUp& /*set_up*/, gpu::GpuBackend& /*backend*/,
-                                            int /*most_blocks*/) {
-  fail(ErrorCode::invalid_usage, "a Moe cannot run on the GPU yet.");
+using gpu::MoeKernel;
+using Steps = gpu::GpuBackend::Steps;
+
+/// Some of a call's blocks, by their numbers.
+struct Blocks {
+  std::uint32_t first;
+  std::uint32_t end;
+
+  static Blocks of(const gpu::MoeLaunch& launch, Halves halves) {
+    return {sends(halves) ? 0 : launch.senders, launch.senders + (receives(halves) ? launch.receivers : 0)};
+  }
+};
+
+/// The launches of one half of a call, or of both. A trace shows them as one event.
+class Sequence {
+ public:
+  Sequence(Steps& steps, const health::CallRecord& record, Halves halves, std::uint64_t bytes,
+           std::uint32_t most_blocks)
+      : steps_{steps}, most_blocks_{most_blocks} {
+    if (steps.timings() == nullptr) return;
+    const std::string_view path = halves == Halves::both ? "moe" : sends(halves) ? "moe_send" : "moe_receive";
+    event_ = {.name = record.name(), .number = record.number, .algorithm = "direct", .path = path, .bytes = bytes};
+  }
+
+  /// `launch.call` is the common part of the kernel's argument.
+  template <typename Launch>
+  void run(MoeKernel kernel, Launch launch, Blocks blocks, bool is_last) {
+    if (event_) timing_ = steps_.timings()->expect(*std::exchange(event_, {}), !is_last);
+    launch.call.timing = is_last ? timing_.last : std::exchange(timing_.first, nullptr);
+    launch.call.last_block = blocks.end - 1;
+    for (std::uint32_t& first = launch.call.first_block = blocks.first; first < blocks.end; first += most_blocks_) {
+      steps_.launcher.launch(kernel, std::min(most_blocks_, blocks.end - first), &launch);
+    }
+  }
+
+ private:
+  Steps& steps_;
+  std::uint32_t most_blocks_;
+  std::optional<observe::Event> event_;
+  gpu::Timings::Slots timing_;
+};
+
+class GpuExchange final : public Exchange {
+ public:
+  GpuExchange(const SetUp& set_up, gpu::GpuBackend& backend, Inboxes inboxes, int most_blocks)
+      : Exchange{set_up.shape},
+        backend_{backend},
+        inboxes_{std::move(inboxes)},
+        tables_{set_up, inboxes_, backend},
+        guests_{inboxes_.hosts.guests_of(set_up.shape.rank)},
+        context_{backend.context()} {
+    const int under_half = std::clamp<int>((backend.device().compute_units - 1) / 2, 1, gpu::moe_max_blocks);
+    most_blocks_ = most_blocks > 0 ? std::min(most_blocks, under_half) : under_half;
+    // As for the FIFOs, the write-back is left out only where data and flag go to one GPU's uncached memory.
+    if (!inboxes_.are_uncached || inboxes_.layout.relays()) {
+      context_.fences = std::max(context_.fences, gpu::Fences::messages);
+    }
+  }
+
+  [[nodiscard]] std::size_t handle_bytes() const override { return tables_.get().handle.bytes; }
+  [[nodiscard]] std::size_t memory_bytes() const override {
+    return tables_.bytes() + inboxes_.layout.bytes_of(inboxes_.hosts.local_rank_of(shape().rank));
+  }
+
+  void place(const Placement& placement) override {
+    const hip::DeviceScope scope{*backend_.device().runtime, backend_.device().number};
+    const hip::OutsideCapture outside{*backend_.device().runtime};
+    tables_.place(placement);
+  }
+
+  void dispatch(const DispatchCall& call, Halves halves, void* stream) override {
+    const gpu::MoeDispatchLaunch launch = launch_for(call);
+    backend_.launch_steps(stream, [&](Steps& steps) {
+      Sequence sequence{steps, call.record, halves, call.tokens * call.record.bytes(), most_blocks_};
+      if (crosses_hosts() && sends(halves)) {
+        gpu::MoeDispatchLaunch packing = launch;
+        packing.call.crosses_hosts = 1;
+        packing.indexers = 1;
+        sequence.run(MoeKernel::dispatch, packing, {0, 1}, false);
+        sequence.run(MoeKernel::dispatch, packing, {1, packing.call.senders}, false);
+        steps.transfer(messages(call.signature, true, true));
+        steps.transfer(messages(call.signature, true, false));
+      }
+      sequence.run(MoeKernel::dispatch, launch, Blocks::of(launch.call, halves), true);
+    });
+  }
+
+  void combine(const CombineCall& call, Halves halves, void* stream) override {
+    gpu::MoeCombineLaunch launch = launch_for(call);
+    backend_.launch_steps(stream, [&](Steps& steps) {
+      Sequence sequence{steps, call.record, halves, call.tokens * call.record.bytes(), most_blocks_};
+      if (!crosses_hosts()) return sequence.run(MoeKernel::combine, launch, Blocks::of(launch.call, halves), true);
+      if (sends(halves)) {
+        sequence.run(MoeKernel::combine, launch, Blocks::of(launch.call, Halves::both), !receives(halves));
+        steps.transfer(messages(call.signature, false, false));
+      }
+      launch.call.crosses_hosts = 1;
+      if (receives(halves)) sequence.run(MoeKernel::combine, launch, Blocks::of(launch.call, Halves::receive), true);
+    });
+  }
+
+ private:
+  [[nodiscard]] bool crosses_hosts() const { return inboxes_.hosts.count() > 1; }
+
+  /// `bytes` is a token's length on its way. A block sends `sending_share` of all.
+  template <typename Call>
+  [[nodiscard]] gpu::MoeLaunch common_launch(const Call& call, std::uint32_t bytes) const {
+    return {.context = context_,
+            .tables = tables_.get(),
+            .handle = static_cast<const std::byte*>(call.handle),
+            .signature = call.signature,
+            .tokens = static_cast<std::uint32_t>(call.tokens),
+            .row_capacity = static_cast<std::uint32_t>(call.row_capacity),
+            .stride = static_cast<std::uint32_t>(rounded_up(bytes, line_bytes)),
+            .message_stride = static_cast<std::uint32_t>(rounded_up(bytes, 16))};
+  }
+
+  /// A chunk has at least `least_bytes` of tokens of `bytes`.
+  static void size_chunks(gpu::MoeLaunch& launch, std::uint32_t bytes, std::uint32_t least_bytes) {
+    launch.least_chunk_shift =
+        std::min<std::uint32_t>(std::bit_width((least_bytes - 1) / bytes), gpu::moe_max_chunk_shift);
+    launch.most_chunk_shift = std::min<std::uint32_t>(launch.least_chunk_shift + 1, gpu::moe_max_chunk_shift);
+  }
+
+  [[nodiscard]] gpu::MoeDispatchLaunch launch_for(const DispatchCall& call) const {
+    const bool is_by_token = call.layout == MoeLayout::by_token;
+    const std::uint32_t top_k = shape().top_k;
+    const std::uint32_t trailer_words = (call.token_scale_bytes + 3) / 4 + top_k +
+                                        (is_by_token || crosses_hosts() ? top_k : 0) + (crosses_hosts() ? 1 : 0);
+    gpu::MoeDispatchLaunch launch{
+        .call = common_launch(call, call.token_code_bytes + 4 * trailer_words),
+        .indexers = std::clamp(most_blocks_ / 8, 1U, tables_.get().served_count),
+        .code_bytes = call.token_code_bytes,
+        .scale_bytes = call.token_scale_bytes,
+        .trailer_words = trailer_words,
+        .quantization = call.quantizes() ? call.quantization : Quantization::none,
+        .id_bytes = call.follows_handle ? 0 : static_cast<std::uint32_t>(size_of(call.id_type)),
+        .layout = call.layout,
+        .groups = is_by_token ? 1 : shape().slots,
+        .alignment = static_cast<std::uint32_t>(call.alignment),
+        .token_count = call.token_count,
+        .input = static_cast<const std::byte*>(call.input),
+        .input_scales = static_cast<const std::byte*>(call.input_scales),
+        .ids = static_cast<const std::byte*>(call.expert_ids),
+        .weights = reinterpret_cast<const std::byte*>(call.weights),
+        .rows = static_cast<std::byte*>(call.rows),
+        .row_scales = static_cast<std::byte*>(call.row_scales),
+        .row_weights = call.row_weights,
+        .row_slots = call.row_slots,
+        .counts = call.counts,
+        .offsets = call.offsets,
+        .new_handle = call.follows_handle ? tables_.spare_handle() : static_cast<std::byte*>(call.handle)};
+    launch.call.senders = launch.indexers + std::max(most_blocks_ * 32 / 128, 1U);
+    launch.call.receivers = std::max(most_blocks_, launch.call.senders + 1) - launch.call.senders;
+    size_chunks(launch.call, call.token_code_bytes, 6 << 10);
+    return launch;
+  }
+
+  [[nodiscard]] gpu::MoeCombineLaunch launch_for(const CombineCall& call) const {
+    gpu::MoeCombineLaunch launch{
+        .call = common_launch(call, shape().row_bytes() + (call.returns_values ? 4 * shape().top_k : 0)),
+        .returns_values = call.returns_values ? 1U : 0U,
+        .rows = static_cast<const std::byte*>(call.rows),
+        .row_weights = call.row_weights,
+        .row_values = call.row_values,
+        .output = static_cast<std::byte*>(call.output),
+        .values = call.values};
+    launch.call.senders = std::max(most_blocks_ * 64 / 128, 1U);
+    launch.call.receivers = std::max(most_blocks_, launch.call.senders + 1) - launch.call.senders;
+    size_chunks(launch.call, shape().row_bytes(), 6 << 10);
+    return launch;
+  }
+
+  /// The transfers with this rank's gateways and guests: of the tokens or their envelopes, or of the sums on the way
+  /// back.
+  [[nodiscard]] std::vector<plan::PeerTransfer> messages(std::uint32_t signature, bool go_out,
+                                                         bool are_envelopes) const {
+    const gpu::MoeTables& tables = tables_.get();
+    std::vector<plan::PeerTransfer> transfers;
+    const auto add = [&](bool is_sent, int peer, std::size_t message) {
+      std::byte* rows = tables.messages + message * tables.message_bytes;
+      transfers.push_back({.sends = is_sent,
+                           .peer = peer,
+                           .data = are_envelopes ? rows - gpu::MoeEnvelope::sent_bytes : rows,
+                           .bytes = are_envelopes ? gpu::MoeEnvelope::sent_bytes : tables.message_bytes - line_bytes,
+                           .signature = signature,
+                           .is_sized_on_gpu = true});
+    };
+    for (int host = 0; host < inboxes_.hosts.count(); ++host) {
+      if (std::cmp_not_equal(host, tables.host)) add(go_out, inboxes_.hosts.gateway(shape().rank, host), host);
+    }
+    for (std::size_t guest = 0; guest < guests_.size(); ++guest) add(!go_out, guests_[guest], tables.hosts + guest);
+    return transfers;
+  }
+
+  gpu::GpuBackend& backend_;
+  Inboxes inboxes_;
+  DeviceTables tables_;
+  std::vector<int> guests_;
+  gpu::Context context_;
+  std::uint32_t most_blocks_ = 1;  ///< of a launch
+};
+
+}  // namespace
+
+std::unique_ptr<Exchange> make_gpu_exchange(const SetUp& set_up, gpu::GpuBackend& backend, int most_blocks) {
+  const hip::DeviceScope scope{*backend.device().runtime, backend.device().number};
+  const hip::OutsideCapture outside{*backend.device().runtime};
+  Inboxes inboxes = Inboxes::share(set_up, backend);
+  std::unique_ptr<Exchange> exchange;
+  set_up.all_gather([&] {
+    exchange = std::make_unique<GpuExchange>(set_up, backend, std::move(inboxes), most_blocks);
+    return "";
+  });
+  return exchange;
 }
 
 }  // namespace weft::moe
