@@ -102,7 +102,8 @@ TEST(SlowMachines, ManyTokensOnAWholeGpuWhoseWavesJitter) {
   run_cases(gpu_job(4, "mi300x"), larger_cases(4));
 }
 
-WEFT_SUITE_ON_BOTH_BACKENDS(Hosts);
+using Hosts = OnBothBackends;
+INSTANTIATE_TEST_SUITE_P(, Hosts, both_backends(), backend_name);
 
 TEST_P(Hosts, TwoOfTwoRanks) { run_cases(job_on("aabb"), mixed_cases(4)); }
 TEST_P(Hosts, FourOfOneRank) { run_cases(job_on("abcd"), mixed_cases(4)); }
@@ -183,7 +184,8 @@ void expect_one_copy_for_each_host(const Job& job, std::size_t tokens) {
 
 TEST_P(Hosts, GetOneCopyOfEachTokenThatTheyNeedOnItsOwnRail) { expect_one_copy_for_each_host(job_on("aabb"), 8); }
 
-WEFT_SUITE_ON_BOTH_BACKENDS(SlowHosts);
+using SlowHosts = OnBothBackends;
+INSTANTIATE_TEST_SUITE_P(, SlowHosts, both_backends(), backend_name);
 
 TEST_P(SlowHosts, GetOneCopyOfEachTokenThatTheyNeedOnItsOwnRail) {
   for (const char* hosts : {"aaaabbbb", "abcdabcd"}) expect_one_copy_for_each_host(job_on(hosts), 12);

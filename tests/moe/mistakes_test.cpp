@@ -63,9 +63,7 @@ class Mistakes : public ::testing::TestWithParam<std::tuple<Memory, const char*>
  protected:
   static Job job() { return {.ranks = 3, .memory = std::get<0>(GetParam()), .hosts = std::get<1>(GetParam())}; }
 };
-INSTANTIATE_TEST_SUITE_P(, Mistakes,
-                         ::testing::Combine(::testing::Values(Memory::host, Memory::device),
-                                            ::testing::Values("aaa", "aab")),
+INSTANTIATE_TEST_SUITE_P(, Mistakes, ::testing::Combine(both_backends(), ::testing::Values("aaa", "aab")),
                          [](const auto& instance) {
                            return text("{}{}", std::get<0>(instance.param) == Memory::host ? "Cpu" : "Hipsim",
                                        std::get<1>(instance.param)[2] == 'a' ? "" : "OnTwoHosts");
@@ -373,7 +371,8 @@ TEST(GpuMistakes, ReachARankBehindARelay) {
   expect_failure(job, usual_case(), choose_expert_99, dispatch, HasSubstr("token 1 of rank 0 has the expert id 99"));
 }
 
-WEFT_SUITE_ON_BOTH_BACKENDS(Refusals);
+using Refusals = OnBothBackends;
+INSTANTIATE_TEST_SUITE_P(, Refusals, both_backends(), backend_name);
 
 TEST_P(Refusals, OfOneRanksOptionsReachAllAndLeaveTheCommunicatorUsable) {
   job_of(2).run([](Communicator& rank) {

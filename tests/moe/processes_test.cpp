@@ -13,7 +13,8 @@ using ::testing::Each;
 
 void run_mixed_cases(Communicator& rank) { run_cases(rank, mixed_cases(rank.size())); }
 
-WEFT_SUITE_ON_BOTH_BACKENDS(Processes);
+using Processes = OnBothBackends;
+INSTANTIATE_TEST_SUITE_P(, Processes, both_backends(), backend_name);
 
 TEST_P(Processes, ShareTheirMemoryWhileEachSeesOnlyItsOwnGpu) {
   const auto prepare = [](int rank) { setenv("HIP_VISIBLE_DEVICES", std::to_string(rank).c_str(), 1); };

@@ -12,7 +12,8 @@ using Cases = std::vector<MoeCase>;
 constexpr std::array layouts{packed, batched, by_token};
 constexpr std::array formats{float8_e4m3, float8_e4m3_fnuz, mxfp4, mxfp8};
 
-WEFT_SUITE_ON_BOTH_BACKENDS(Results);
+using Results = OnBothBackends;
+INSTANTIATE_TEST_SUITE_P(, Results, both_backends(), backend_name);
 
 // These figures follow from weft/moe.h alone, without the reference.
 TEST_P(Results, OfAWorkedExample) {
@@ -238,7 +239,8 @@ TEST_P(Results, OfSomeHundredTokensAndExperts) {
   run_cases(job_of(2), {{workload, packed, 2}});
 }
 
-WEFT_SUITE_ON_BOTH_BACKENDS(SlowResults);
+using SlowResults = OnBothBackends;
+INSTANTIATE_TEST_SUITE_P(, SlowResults, both_backends(), backend_name);
 
 TEST_P(SlowResults, OfThousandsOfTokens) {
   MoeWorkload workload = small_workload(3, 3001);

@@ -96,8 +96,6 @@ class OnBothBackends : public ::testing::TestWithParam<Memory> {
   }
 };
 
-#define WEFT_SUITE_ON_BOTH_BACKENDS(name) \
-  using name = OnBothBackends;            \
-  INSTANTIATE_TEST_SUITE_P(, name, ::testing::Values(Memory::host, Memory::device), backend_name)
+inline auto both_backends() { return ::testing::Values(Memory::host, Memory::device); }
 
 }  // namespace weft::test

@@ -24,7 +24,8 @@ MoeCase nth_case(int ranks, std::size_t nth) {
   return chosen;
 }
 
-WEFT_SUITE_ON_BOTH_BACKENDS(Sequences);
+using Sequences = OnBothBackends;
+INSTANTIATE_TEST_SUITE_P(, Sequences, both_backends(), backend_name);
 
 TEST_P(Sequences, HalvesLetCollectivesAndAnotherMoeComeBetween) {
   for (const char* hosts : {"aaa", "aab"}) {
