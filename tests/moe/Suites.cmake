@@ -4,7 +4,8 @@ target_link_libraries(test_moe_round PUBLIC test_ranks weft_moe_reference)
 
 weft_test(moe LINKS test_moe_round SOURCES moe/machines_test.cpp moe/mistakes_test.cpp moe/results_test.cpp
           moe/sequences_test.cpp)
-set_property(TEST moe APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-Slow*)
+set(slow_moe_tests Slow*:Mistakes.*/HipsimOnTwoHosts)
+set_property(TEST moe APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-${slow_moe_tests})
 weft_test(moe_processes LINKS test_moe_round rccl SOURCES moe/processes_test.cpp support/processes.cpp)
 
 function(weft_slow_moe_test name filter)
@@ -14,7 +15,7 @@ function(weft_slow_moe_test name filter)
 endfunction()
 
 if(NOT WEFT_SANITIZE)
-  weft_slow_moe_test(slow_moe Slow*)
+  weft_slow_moe_test(slow_moe ${slow_moe_tests})
   foreach(target IN LISTS other_targets)
     weft_slow_moe_test(moe_${target} Results.*/Hipsim:Hosts.TwoOfTwoRanks/Hipsim:Machines.AnMi250x* HIPSIM_ARCH=${target})
   endforeach()

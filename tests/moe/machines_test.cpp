@@ -26,9 +26,7 @@ MoeCase order_case(int ranks) {
   return {workload};
 }
 
-// GCDs 0 and 3 have no link, and the emulator ends the process if either touches the other's memory.
-TEST(Machines, AnMi250xUsesOnlyItsLinks) {
-  const Variable absent{"HIPSIM_DEAD_LINK", "0-3"};
+TEST(Machines, AnMi250xGivesTheSameBitsOverItsRoutes) {
   std::vector cases = mixed_cases(8);
   cases.push_back(order_case(8));
   run_cases(gpu_job(8, "mi250x"), cases);
@@ -39,9 +37,18 @@ TEST(Machines, ADeadLinkCarriesNothing) {
   run_cases(gpu_job(4, "mi300x", {{"WEFT_LINK_DOWN", "0-2"}}), mixed_cases(4));
 }
 
-TEST(Machines, AChainOfLinksIsEnough) {
+TEST(Machines, AStarOfLinksIsEnough) {
+  const Variable dead{"HIPSIM_DEAD_LINK", "1-3"};
+  run_cases(gpu_job(4, "mi300x", {{"WEFT_LINK_DOWN", "1-2,1-3,2-3"}}), mixed_cases(4));
+}
+
+TEST(Machines, AChainThatNeedsTwoRelaysIsRefusedAndTheCommunicatorGoesOn) {
   const Variable dead{"HIPSIM_DEAD_LINK", "0-3"};
-  run_cases(gpu_job(4, "mi300x", {{"WEFT_LINK_DOWN", "0-2,0-3,1-3"}}), mixed_cases(4));
+  gpu_job(4, "mi300x", {{"WEFT_LINK_DOWN", "0-2,0-3,1-3"}}).run([](Communicator& rank) {
+    EXPECT_THAT(error_of(ErrorCode::invalid_usage, [&] { return Moe{rank, small_workload(4).options}; }),
+                HasSubstr("a GPU that both rank 0 and rank 3 reach"));
+    Exercise{}.run_and_check(rank);
+  });
 }
 
 TEST(Machines, TwoHivesThatOnlyPcieJoins) {
@@ -85,7 +92,6 @@ TEST(Machines, HostBuffersWorkBesideAGpu) {
 }
 
 TEST(SlowMachines, ManyTokensOnPartlyConnectedHives) {
-  const Variable absent{"HIPSIM_DEAD_LINK", "0-3"};
   for (const int ranks : {5, 8}) run_cases(gpu_job(ranks, "mi250x"), larger_cases(ranks));
 }
 
@@ -149,20 +155,19 @@ void expect_one_copy_for_each_host(const Job& job, std::size_t tokens) {
     return bytes_sent_by(job, [&](Communicator& rank) {
       Moe moe{rank, workload.options};
       Round round{rank, moe, {workload}};
-      moe.dispatch(round.dispatch);
+      if (calls != Round::neither) moe.dispatch(round.dispatch);
       if (calls == Round::both) moe.combine(round.combine);
       round.check(calls);
     });
   };
+  const ByteCounts of_set_up = bytes_of(Round::neither);
   const ByteCounts of_dispatch = bytes_of(Round::dispatched);
   const ByteCounts of_both = bytes_of(Round::both);
 
-  // Beside its data, a token may bring its choices and a few words, and a call some headers.
-  constexpr std::size_t extra_token_bytes = 64;
-  constexpr std::size_t extra_call_bytes = 512;
-  const auto expect_bytes = [&](std::uint64_t sent, std::size_t copies, std::size_t token_bytes) {
+  // A call may add 16 bytes. A dispatched token brings 8 for each choice and 16 more at most, and its answer none.
+  const auto expect_bytes = [&](std::uint64_t sent, std::size_t copies, std::size_t token_bytes, std::size_t extra) {
     EXPECT_GE(sent, copies * token_bytes);
-    EXPECT_LE(sent, copies * (token_bytes + extra_token_bytes) + extra_call_bytes) << copies << " tokens";
+    EXPECT_LE(sent, copies * (token_bytes + extra) + 16) << copies << " tokens";
   };
   const perf::TokenCounts needed = perf::MoeReference{workload, 0, {}}.tokens_to_hosts();
   const auto position_of = [&](int rank) {
@@ -173,11 +178,12 @@ void expect_one_copy_for_each_host(const Job& job, std::size_t tokens) {
       if (job.hosts[from] == job.hosts[to]) continue;
       SCOPED_TRACE(text("from rank {} to rank {}", from, to));
       if (position_of(from) != position_of(to)) {
-        EXPECT_EQ(of_both[from][to], 0);
+        EXPECT_EQ(of_both[from][to], of_set_up[from][to]);
         continue;
       }
-      expect_bytes(of_dispatch[from][to], needed[from][workload.hosts[to]], 2048 + 16 * 4);
-      expect_bytes(of_both[from][to] - of_dispatch[from][to], needed[to][workload.hosts[from]], 4096);
+      expect_bytes(of_dispatch[from][to] - of_set_up[from][to], needed[from][workload.hosts[to]], 2048 + 16 * 4,
+                   4 * 8 + 16);
+      expect_bytes(of_both[from][to] - of_dispatch[from][to], needed[to][workload.hosts[from]], 4096, 0);
     }
   }
 }

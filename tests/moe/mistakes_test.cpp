@@ -382,6 +382,7 @@ TEST_P(Refusals, OfOneRanksOptionsReachAllAndLeaveTheCommunicatorUsable) {
       if (rank.rank() == 1) options.*member = value;
       return error_of(code, [&] { return Moe{rank, options}; });
     };
+    EXPECT_THAT(refusal(&MoeOptions::struct_bytes, 0), HasSubstr("is not initialised"));
     EXPECT_THAT(refusal(&MoeOptions::experts, 0), HasSubstr("rank 1: experts must be from 1 to 8192, not 0"));
     EXPECT_THAT(refusal(&MoeOptions::top_k, 33), HasSubstr("top_k must be from 1 to 32, not 33"));
     EXPECT_THAT(refusal(&MoeOptions::hidden, 12), HasSubstr("multiple of 8, not 12"));
@@ -436,6 +437,7 @@ TEST_P(Refusals, OfArgumentsChangeNothing) {
                   AllOf(HasSubstr(of_combine ? "combine on rank 1" : "dispatch on rank 1"), HasSubstr(words)));
       member = good;
     };
+    expect(out.struct_bytes, 0, "is not initialised");
     expect(out.tokens, 8, "token 7 is beyond the capacity");
     expect(out.row_capacity, SIZE_MAX, "row capacity can be at most");
     expect(out.input, nullptr, "`input` is null");
@@ -464,6 +466,7 @@ TEST_P(Refusals, OfArgumentsChangeNothing) {
     expect(out.scale_bytes, 25, "at most 24 bytes");
     expect(out.scale_bytes, 4, "`input_scales` is null");
 
+    expect(back.struct_bytes, 0, "is not initialised", true);
     expect(back.tokens, 8, "token 7 is beyond the capacity", true);
     expect(back.handle, nullptr, "`handle` is null", true);
     expect(back.rows, nullptr, "`rows` is null", true);
