@@ -20,6 +20,7 @@ int hipStreamWaitEvent(void*, void*, unsigned);
 int hipStreamQuery(void*);
 int hipStreamSynchronize(void*);
 int hipStreamGetCaptureInfo(void*, int*, unsigned long long*);
+int hipThreadExchangeStreamCaptureMode(int*);
 int hipEventCreateWithFlags(void**, unsigned);
 int hipEventRecord(void*, void*);
 int hipEventQuery(void*);
@@ -102,7 +103,10 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
 struct Allocator final : c10::Allocator {
   c10::DataPtr allocate(std::size_t bytes) override {
     void* data = nullptr;
+    int mode = 2;  // relaxed, in which PyTorch's allocator too may allocate during a capture
+    check(hipThreadExchangeStreamCaptureMode(&mode));
     check(hipMallocManaged(&data, bytes + 1, 1));
+    check(hipThreadExchangeStreamCaptureMode(&mode));
     return {data, Guard{}.getDevice()};
   }
   void copy_data(void* to, const void* from, std::size_t bytes) const override { default_copy_data(to, from, bytes); }

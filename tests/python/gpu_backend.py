@@ -9,10 +9,12 @@ import unittest
 from datetime import timedelta
 from unittest import mock
 
+import emulated_arithmetic
+import moe_reference as reference
 import torch
 import torch.distributed as dist
 
-from weft_ccl.torch import _create, _extension
+from weft_ccl.torch import Moe, _create, _extension
 
 HIP = ctypes.CDLL(os.environ["WEFT_HIP_LIBRARY"], ctypes.RTLD_GLOBAL)
 torch.ops.load_library(sys.argv.pop())
@@ -194,6 +196,54 @@ class Streams(unittest.TestCase):
     def test_tensors_on_two_devices_are_refused(self):
         self.assertRaisesRegex(ValueError, "another on cpu", dist.all_gather_into_tensor, torch.ones(3), full(0, 1))
         self.assertRaisesRegex(ValueError, "Name the source", dist.recv, full(0))
+
+
+@unittest.skipIf(torch.__version__ < (2, 10), "earlier releases cannot give a device its operations from Python")
+class WithExperts(unittest.TestCase):
+    """It comes last, since it makes the device the accelerator for good."""
+
+    @classmethod
+    def setUpClass(cls):
+        cls.arithmetic = emulated_arithmetic.install(lambda: hip("hipStreamSynchronize", STREAM))
+        shape = (reference.EXPERTS, reference.TOP_K, reference.HIDDEN, reference.MAX_TOKENS)
+        cls.moe = Moe(*shape, dtype=torch.float32, device=f"privateuseone:{RANK}")
+
+    @staticmethod
+    def tokens(count):
+        return reference.Tokens(*map(emulated_arithmetic.on_gpu, reference.tokens_of(RANK, count)))
+
+    def test_outputs_and_gradients_match_one_process(self):
+        count, own = (12, 0, 7)[RANK], emulated_arithmetic.on_gpu(torch.arange(3.0) + 3 * RANK)
+        found = reference.with_gradients(lambda each: reference.spread_layer(self.moe, each, own), self.tokens(count))
+        hip("hipStreamSynchronize", STREAM)
+        expected = reference.with_gradients(reference.scaled_by_experts, reference.tokens_of(RANK, count))
+        reference.same(list(map(emulated_arithmetic.on_host, found)), expected)
+
+    @torch.no_grad()
+    def test_a_graph_is_replayed_with_other_routings_counts_and_tables(self):
+        given, graph = self.tokens(12), ctypes.c_void_p()
+        count = emulated_arithmetic.on_gpu(torch.zeros(1, dtype=torch.int32))
+        hip("hipStreamBeginCapture", STREAM, 0)
+        arrived = self.moe.dispatch_send(*given, token_count=count)()
+        output = self.moe.combine(arrived.rows, arrived.handle, arrived.weights)
+        hip("hipStreamEndCapture", STREAM, ctypes.byref(graph))
+        replay = made_by("hipGraphInstantiateWithFlags", graph, ctypes.c_ulonglong(0))
+        arrived = arrived._make(
+            emulated_arithmetic.on_host(each) if torch.is_tensor(each) else each for each in arrived
+        )
+        for counts, table in (((12, 0, 7), [7, 6, 5, 4, -1, 3, 2, 1, 0]), ((2, 9, 12), [*range(8), -1])):
+            self.moe.place(table)
+            job = reference.job_of(counts, seed=counts[0])
+            input, ids, weights = job[RANK]
+            for tensor, values in zip((*given, count), (*job[RANK], torch.tensor([len(input)])), strict=True):
+                emulated_arithmetic.on_host(tensor)[: len(values)] = values
+            hip("hipGraphLaunch", replay, STREAM)
+            hip("hipStreamSynchronize", STREAM)
+            reference.check_groups(arrived, job, table[3 * RANK : 3 * RANK + 3])
+            expected = input * (weights * (ids >= 0)).sum(1, keepdim=True)
+            reference.same(emulated_arithmetic.on_host(output)[: len(input)], expected)
+        hip("hipGraphExecDestroy", replay)
+        hip("hipGraphDestroy", graph)
 
 
 unittest.main(failfast=True)

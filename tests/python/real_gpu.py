@@ -9,6 +9,7 @@ import time
 import unittest
 from datetime import timedelta
 
+import moe_reference as reference
 import torch
 import torch.distributed as dist
 from torch.distributed import _functional_collectives as functional
@@ -18,7 +19,7 @@ from torch.distributed.tensor import DTensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.testing import assert_close
 
-from weft_ccl.torch import all_reduce_rms_norm
+from weft_ccl.torch import Moe, all_reduce_rms_norm
 
 GPU = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
 torch.cuda.set_device(GPU)
@@ -176,6 +177,41 @@ class Streams(unittest.TestCase):
     def test_a_compiled_function(self):
         doubled_sum = torch.compile(lambda own: 2 * functional.all_reduce(own + 1, "sum", dist.group.WORLD))
         same(doubled_sum(values(4096)), 2 * (everyones(4096) + 1).sum(0))
+
+
+@unittest.skipIf(BACKEND != "weft", "it needs a group of Weft's")
+class Experts(unittest.TestCase):
+    def setUp(self):
+        shape = (reference.EXPERTS, reference.TOP_K, reference.HIDDEN, reference.MAX_TOKENS)
+        self.moe = Moe(*shape, dtype=torch.float32, device=GPU)
+        self.own = torch.arange(self.moe.slots, device=GPU) + RANK * self.moe.slots
+
+    def layer(self, tokens, **options):
+        return reference.spread_layer(self.moe, tokens, self.own, **options)
+
+    @staticmethod
+    def tokens(count, seed=0):
+        return reference.Tokens(*(each.to(GPU) for each in reference.tokens_of(RANK, count, seed=seed)))
+
+    def test_outputs_and_gradients_match_one_process(self):
+        tokens = self.tokens((12, 0, 7)[RANK % 3])
+        expected = reference.with_gradients(reference.scaled_by_experts, tokens)
+        for layer in (self.layer, torch.compile(self.layer, fullgraph=True)):
+            same(reference.with_gradients(layer, tokens), expected)
+
+    @torch.no_grad()
+    def test_a_graph_is_replayed_with_other_routings_and_counts(self):
+        given, count, graph = self.tokens(12), torch.zeros(1, dtype=torch.int32, device=GPU), torch.cuda.CUDAGraph()
+        self.layer(given, token_count=count)  # loads PyTorch's kernels
+        with torch.cuda.graph(graph):
+            output = self.layer(given, token_count=count)
+        for sent in (12, RANK % 5):
+            tokens = self.tokens(sent, seed=1 + sent)
+            for tensor, new in zip(given, tokens, strict=True):
+                tensor[:sent] = new
+            count.fill_(sent)
+            graph.replay()
+            same(output[:sent], reference.scaled_by_experts(tokens))
 
 
 class Training(unittest.TestCase):
