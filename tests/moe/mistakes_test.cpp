@@ -395,6 +395,10 @@ TEST_P(Refusals, OfOneRanksOptionsReachAllAndLeaveTheCommunicatorUsable) {
                 ContainsRegex("disagree about a Moe: rank 0 has 6 experts, top 3.* rank 1 has 6 experts, top 2"));
     EXPECT_THAT(refusal(&MoeOptions::on_gpu, GetParam() == Memory::host, ErrorCode::invalid_usage),
                 HasSubstr(GetParam() == Memory::host ? "is to be on the GPU, but" : "on the CPU"));
+    if (GetParam() == Memory::device) {
+      const MoeOptions wide{.experts = 1025, .top_k = 1, .hidden = 8, .max_tokens = 1};
+      EXPECT_THAT(refusal_of([&] { return Moe{rank, wide}; }), HasSubstr("1024 slots on a host"));
+    }
     run_cases(rank, {{small_workload(2)}});
   });
 }

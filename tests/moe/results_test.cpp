@@ -261,7 +261,7 @@ TEST_P(SlowResults, AtTheLimitsOfTheShape) {
   longest.quantization = float8_e4m3;
   cases.push_back({longest});
   MoeWorkload widest = small_workload(2, 40, Routing::uniform);
-  widest.options = {.experts = 8192, .top_k = 32, .hidden = 8, .max_tokens = 40};
+  widest.options = {.experts = GetParam() == Memory::host ? 8192 : 1024, .top_k = 32, .hidden = 8, .max_tokens = 40};
   cases.push_back({widest, packed, 2});
   MoeWorkload most = small_workload(2);
   most.options = {.experts = 2, .top_k = 1, .hidden = 8, .max_tokens = 65535};
