@@ -26,6 +26,14 @@ constexpr float float8_block_scale(std::uint32_t largest_magnitude, Quantization
   return Native<float>::encode(float_of(largest_magnitude < least ? least : largest_magnitude) / code_limit(format));
 }
 
+/// `element / scale` in three operations, given `1 / scale`. For a 16-bit element of a block with that finite FP8
+/// scale, the bits are the same wherever the code is not 0, and so is the sign. A test tries all mantissas.
+template <typename Float>
+[[gnu::always_inline]] constexpr Float quotient(Float element, Float scale, Float inverse) {
+  const Float estimate = element * inverse;
+  return __builtin_fmaf(-__builtin_fmaf(estimate, scale, -element), inverse, estimate);
+}
+
 /// The E8M0 scale of an MX block, by which `mx_inverse` divides.
 constexpr std::uint8_t mx_block_scale(std::uint32_t largest_magnitude, Quantization format) {
   return format == Quantization::mxfp4 ? rounded_mxfp4_scale(largest_magnitude)

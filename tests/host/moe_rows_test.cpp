@@ -156,5 +156,23 @@ TEST(MoeRows, AreSpreadToAnyAddresses) {
   }
 }
 
+// Powers of two only move the exponents, and fp16's mantissas include bf16's.
+TEST(MoeArithmetic, TheShortQuotientIsTheDivisionsForAllMantissas) {
+  const auto with_mantissa = [](std::uint32_t bits) { return numeric::Float16::decode(0x3c00 | bits); };
+  std::vector<float> scales{numeric::float8_block_scale(0, Quantization::float8_e4m3)};
+  for (std::uint32_t bits = 0; bits < 1024; ++bits) {
+    scales.push_back(numeric::float8_block_scale(numeric::bits_of(with_mantissa(bits)), Quantization::float8_e4m3));
+  }
+  int wrong = 0;
+  for (const float scale : scales) {
+    const auto differs = [&](float element) {
+      return numeric::bits_of(numeric::quotient(element, scale, 1 / scale)) != numeric::bits_of(element / scale);
+    };
+    wrong += differs(0.0F) + differs(-0.0F);
+    for (std::uint32_t bits = 0; bits < 1024; ++bits) wrong += differs(with_mantissa(bits));
+  }
+  EXPECT_EQ(wrong, 0);
+}
+
 }  // namespace
 }  // namespace weft::host

@@ -58,13 +58,17 @@ WEFT_DEVICE inline void encode_clamped(const float (&values)[elements], float fa
   device::encode_codes(Element{}, scaled, codes);
 }
 
+WEFT_DEVICE inline std::uint64_t without_negative_zeros(std::uint64_t run) {
+  constexpr std::uint64_t magnitudes = 0x7f7f'7f7f'7f7f'7f7f;
+  return run & (((run & magnitudes) + magnitudes) | magnitudes);
+}
+
 /// FNUZ has the code that OCP has for twice the value, but no negative zero.
 template <std::uint32_t elements, int runs>
 WEFT_DEVICE inline void encode_float8(const float (&values)[elements], bool is_fnuz, std::uint64_t (&codes)[runs]) {
   encode_clamped<numeric::Float8E4M3>(values, is_fnuz ? 2 : 1, codes);
-  constexpr std::uint64_t magnitudes = 0x7f7f'7f7f'7f7f'7f7f;
   WEFT_UNROLL
-  for (std::uint64_t& run : codes) run &= is_fnuz ? ((run & magnitudes) + magnitudes) | magnitudes : UINT64_MAX;
+  for (std::uint64_t& run : codes) run = is_fnuz ? without_negative_zeros(run) : run;
 }
 
 /// A token's row of a buffer. Past its end, or if the buffer is null, a load gives 0 and a store does nothing. Unless

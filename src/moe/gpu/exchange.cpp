@@ -59,8 +59,10 @@ class GpuExchange final : public Exchange {
         tables_{set_up, inboxes_, backend},
         guests_{inboxes_.hosts.guests_of(set_up.shape.rank)},
         context_{backend.context()} {
-    const int under_half = std::clamp<int>((backend.device().compute_units - 1) / 2, 1, gpu::moe_max_blocks);
-    most_blocks_ = most_blocks > 0 ? std::min(most_blocks, under_half) : under_half;
+    const int units = backend.device().compute_units;
+    most_blocks_ = std::clamp<int>(units * 3 / 4, 1, gpu::moe_max_blocks);
+    if (most_blocks > 0) most_blocks_ = std::min<std::uint32_t>(most_blocks_, most_blocks);
+    most_receivers_ = std::max((units - 1) / 2, 1);
     // As for the FIFOs, the write-back is left out only where data and flag go to one GPU's uncached memory.
     if (!inboxes_.are_uncached || inboxes_.layout.relays()) {
       context_.fences = std::max(context_.fences, gpu::Fences::messages);
@@ -112,24 +114,23 @@ class GpuExchange final : public Exchange {
  private:
   [[nodiscard]] bool crosses_hosts() const { return inboxes_.hosts.count() > 1; }
 
-  /// `bytes` is a token's length on its way. A block sends `sending_share` of all.
+  /// `bytes` is a token's length on its way.
   template <typename Call>
-  [[nodiscard]] gpu::MoeLaunch common_launch(const Call& call, std::uint32_t bytes) const {
+  [[nodiscard]] gpu::MoeLaunch common_launch(const Call& call, std::uint32_t bytes, std::uint32_t senders) const {
+    constexpr std::uint32_t least_chunk_bytes = 6 << 10;  // of which a flag's packet is 1%
+    constexpr std::uint32_t most_chunk_shift = 3;
     return {.context = context_,
             .tables = tables_.get(),
             .handle = static_cast<const std::byte*>(call.handle),
             .signature = call.signature,
+            .senders = senders,
+            .receivers = std::clamp(most_blocks_ - std::min(most_blocks_, senders), 1U, most_receivers_),
             .tokens = static_cast<std::uint32_t>(call.tokens),
             .row_capacity = static_cast<std::uint32_t>(call.row_capacity),
             .stride = static_cast<std::uint32_t>(rounded_up(bytes, line_bytes)),
-            .message_stride = static_cast<std::uint32_t>(rounded_up(bytes, 16))};
-  }
-
-  /// A chunk has at least `least_bytes` of tokens of `bytes`.
-  static void size_chunks(gpu::MoeLaunch& launch, std::uint32_t bytes, std::uint32_t least_bytes) {
-    launch.least_chunk_shift =
-        std::min<std::uint32_t>(std::bit_width((least_bytes - 1) / bytes), gpu::moe_max_chunk_shift);
-    launch.most_chunk_shift = std::min<std::uint32_t>(launch.least_chunk_shift + 1, gpu::moe_max_chunk_shift);
+            .message_stride = static_cast<std::uint32_t>(rounded_up(bytes, 16)),
+            .least_chunk_shift =
+                std::min<std::uint32_t>(std::bit_width((least_chunk_bytes - 1) / bytes), most_chunk_shift)};
   }
 
   [[nodiscard]] gpu::MoeDispatchLaunch launch_for(const DispatchCall& call) const {
@@ -137,48 +138,43 @@ class GpuExchange final : public Exchange {
     const std::uint32_t top_k = shape().top_k;
     const std::uint32_t trailer_words = (call.token_scale_bytes + 3) / 4 + top_k +
                                         (is_by_token || crosses_hosts() ? top_k : 0) + (crosses_hosts() ? 1 : 0);
-    gpu::MoeDispatchLaunch launch{
-        .call = common_launch(call, call.token_code_bytes + 4 * trailer_words),
-        .indexers = std::clamp(most_blocks_ / 8, 1U, tables_.get().served_count),
-        .code_bytes = call.token_code_bytes,
-        .scale_bytes = call.token_scale_bytes,
-        .trailer_words = trailer_words,
-        .quantization = call.quantizes() ? call.quantization : Quantization::none,
-        .id_bytes = call.follows_handle ? 0 : static_cast<std::uint32_t>(size_of(call.id_type)),
-        .layout = call.layout,
-        .groups = is_by_token ? 1 : shape().slots,
-        .alignment = static_cast<std::uint32_t>(call.alignment),
-        .token_count = call.token_count,
-        .input = static_cast<const std::byte*>(call.input),
-        .input_scales = static_cast<const std::byte*>(call.input_scales),
-        .ids = static_cast<const std::byte*>(call.expert_ids),
-        .weights = reinterpret_cast<const std::byte*>(call.weights),
-        .rows = static_cast<std::byte*>(call.rows),
-        .row_scales = static_cast<std::byte*>(call.row_scales),
-        .row_weights = call.row_weights,
-        .row_slots = call.row_slots,
-        .counts = call.counts,
-        .offsets = call.offsets,
-        .new_handle = call.follows_handle ? tables_.spare_handle() : static_cast<std::byte*>(call.handle)};
-    launch.call.senders = launch.indexers + std::max(most_blocks_ * 32 / 128, 1U);
-    launch.call.receivers = std::max(most_blocks_, launch.call.senders + 1) - launch.call.senders;
-    size_chunks(launch.call, call.token_code_bytes, 6 << 10);
-    return launch;
+    const std::uint32_t indexers = std::clamp(most_blocks_ / 8, 1U, tables_.get().served_count);
+    // More senders only lengthen the queue in which flags wait, unless they have much to compute.
+    const std::uint32_t eighths = call.quantizes() && call.tokens > gpu::moe_few_tokens ? 3 : 2;
+    return {.call = common_launch(call, call.token_code_bytes + 4 * trailer_words,
+                                  indexers + std::max(most_blocks_ * eighths / 8, 1U)),
+            .indexers = indexers,
+            .code_bytes = call.token_code_bytes,
+            .scale_bytes = call.token_scale_bytes,
+            .trailer_words = trailer_words,
+            .quantization = call.quantizes() ? call.quantization : Quantization::none,
+            .id_bytes = call.follows_handle ? 0 : static_cast<std::uint32_t>(size_of(call.id_type)),
+            .layout = call.layout,
+            .groups = is_by_token ? 1 : shape().slots,
+            .alignment = static_cast<std::uint32_t>(call.alignment),
+            .token_count = call.token_count,
+            .input = static_cast<const std::byte*>(call.input),
+            .input_scales = static_cast<const std::byte*>(call.input_scales),
+            .ids = static_cast<const std::byte*>(call.expert_ids),
+            .weights = reinterpret_cast<const std::byte*>(call.weights),
+            .rows = static_cast<std::byte*>(call.rows),
+            .row_scales = static_cast<std::byte*>(call.row_scales),
+            .row_weights = call.row_weights,
+            .row_slots = call.row_slots,
+            .counts = call.counts,
+            .offsets = call.offsets,
+            .new_handle = call.follows_handle ? tables_.spare_handle() : static_cast<std::byte*>(call.handle)};
   }
 
   [[nodiscard]] gpu::MoeCombineLaunch launch_for(const CombineCall& call) const {
-    gpu::MoeCombineLaunch launch{
-        .call = common_launch(call, shape().row_bytes() + (call.returns_values ? 4 * shape().top_k : 0)),
-        .returns_values = call.returns_values ? 1U : 0U,
-        .rows = static_cast<const std::byte*>(call.rows),
-        .row_weights = call.row_weights,
-        .row_values = call.row_values,
-        .output = static_cast<std::byte*>(call.output),
-        .values = call.values};
-    launch.call.senders = std::max(most_blocks_ * 64 / 128, 1U);
-    launch.call.receivers = std::max(most_blocks_, launch.call.senders + 1) - launch.call.senders;
-    size_chunks(launch.call, shape().row_bytes(), 6 << 10);
-    return launch;
+    return {.call = common_launch(call, shape().row_bytes() + (call.returns_values ? 4 * shape().top_k : 0),
+                                  std::max(most_blocks_ / 2, 1U)),
+            .returns_values = call.returns_values ? 1U : 0U,
+            .rows = static_cast<const std::byte*>(call.rows),
+            .row_weights = call.row_weights,
+            .row_values = call.row_values,
+            .output = static_cast<std::byte*>(call.output),
+            .values = call.values};
   }
 
   /// The transfers with this rank's gateways and guests: of the tokens or their envelopes, or of the sums on the way
@@ -208,7 +204,8 @@ class GpuExchange final : public Exchange {
   DeviceTables tables_;
   std::vector<int> guests_;
   gpu::Context context_;
-  std::uint32_t most_blocks_ = 1;  ///< of a launch
+  std::uint32_t most_blocks_ = 1;     ///< of a launch
+  std::uint32_t most_receivers_ = 1;  ///< Only they wait, and they leave room for another such kernel.
 };
 
 }  // namespace

@@ -29,7 +29,7 @@ class MoeCombination {
 
   /// For all threads. A block takes the same chunk of all sources at once, and so loads all links alike.
   WEFT_DEVICE void send(MoeCrew& crew) const {
-    crew.clear();
+    if (!crew.start(mail_.may_send() && is_sound())) return;
     if (mail_.block() == 0 && wave_in_block() == MoeCrew::workers) {
       WEFT_ROLLED
       for (std::uint32_t guest = 0; guest < tables_.served_count; ++guest)
@@ -37,7 +37,9 @@ class MoeCombination {
     }
     const std::uint32_t ranks = tables_.ranks;
     const std::uint32_t step = launch_.call.senders;
-    const std::uint32_t parts = device::uniform((MoeCrew::workers - 1) / (ranks << shift_) + 1);
+    // Where tokens are few, the last row's time counts, so two waves share each.
+    const std::uint32_t parts =
+        device::uniform((MoeCrew::workers - 1) / (ranks << shift_) + (handle_.most_tokens <= moe_few_tokens ? 2 : 1));
     crew.run(
         launch_.call.context, share_of(chunks_of(handle_.most_tokens, shift_), mail_.block(), step),
         (ranks << shift_) * parts,
@@ -97,7 +99,7 @@ class MoeCombination {
  private:
   /// A rank has few of a token's rows, but many ranks have some.
   using Partial = RowSum<4, 2, true>;
-  using Total = RowSum<2, 4, false>;
+  using Total = RowSum<2, 8, false>;
   static constexpr std::uint32_t none = UINT32_MAX;
 
   [[nodiscard]] WEFT_DEVICE const std::uint32_t* words(std::uint64_t array, std::uint32_t source = 0) const {
@@ -208,7 +210,7 @@ WEFT_DEVICE inline void run_moe_combine(const MoeCombineLaunch& launch, MoeCrew&
   const MoeMail mail{launch.call, block};
   const MoeCombination combination{launch, mail};
   if (block < launch.call.senders) {
-    if (mail.may_send(crew) && combination.is_sound()) combination.send(crew);
+    combination.send(crew);
     mail.count_call();
   } else {
     if (launch.call.crosses_hosts == 0) mail.count_call();

@@ -17,26 +17,30 @@ class MoeCrew {
  public:
   static constexpr std::uint32_t workers = moe_block_waves - 1;
 
-  /// For all threads, first of all. They all get thread 0's `is_stopped`.
-  [[nodiscard]] WEFT_DEVICE bool agree(bool is_stopped) {
-    if (device::thread() == 0) is_stopped_ = is_stopped ? 1 : 0;
-    device::barrier();
-    return device::uniform(is_stopped_) != 0;
-  }
-
-  /// For all threads, before each `run`.
-  WEFT_DEVICE void clear() {
+  /// For all threads, before each `run`. They all get thread 0's `may_start`.
+  [[nodiscard]] WEFT_DEVICE bool start(bool may_start) {
     if (device::thread() < workers) items_[device::thread()] = device::thread();
     if (device::thread() == 0) {
       next_item_ = workers;
+      issued_items_ = 0;
       has_erred_ = 0;
+      may_start_ = may_start ? 1 : 0;
     }
     device::barrier();
+    return device::uniform(may_start_) != 0;
   }
 
   /// After a mistake the block withholds its flags, so that no rank takes the call to have succeeded.
   WEFT_DEVICE void note_mistake() { has_erred_ = 1; }
   [[nodiscard]] WEFT_DEVICE bool has_erred() const { return device::uniform(has_erred_) != 0; }
+
+  /// For a worker, before its stores: waits until fewer than `ahead` earlier items have stores left. If all workers
+  /// shared the links, all would finish together, and then leave the links idle while they load.
+  WEFT_DEVICE void await_turn(std::uint32_t ahead) const {
+    const std::uint32_t item = device::uniform(items_[wave_in_block()]);
+    for (std::uint32_t polls = 1; item >= device::load_shared_once(issued_items_) + ahead; ++polls)
+      device::back_off(polls);
+  }
 
   /// For all threads. A wave calls `work` with a chunk and one of its items, and `announce` with a chunk.
   template <typename Work, typename Announce>
@@ -48,6 +52,7 @@ class MoeCrew {
     for (std::uint32_t item = wave, chunk = 0; item < chunks * chunk_items;) {
       while (item >= (chunk + 1) * chunk_items) ++chunk;
       work(chunk, item - chunk * chunk_items);
+      take_number(issued_items_);
       device::finish_accesses();
       item = take_number(next_item_);
       device::store_shared(items_[wave], item);
@@ -74,8 +79,9 @@ class MoeCrew {
 
   std::uint32_t items_[workers];  // NOLINT(modernize-avoid-c-arrays): no worker has an earlier one unfinished
   std::uint32_t next_item_;
+  std::uint32_t issued_items_;  ///< whose stores are all on their way
   std::uint32_t has_erred_;
-  std::uint32_t is_stopped_;
+  std::uint32_t may_start_;
 };
 
 }  // namespace weft::gpu

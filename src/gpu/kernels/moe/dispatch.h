@@ -21,11 +21,12 @@ struct MoeDispatchState {
 WEFT_DEVICE inline void send_for_dispatch(const MoeDispatchLaunch& launch, const MoeMail& mail,
                                           MoeDispatchState& state) {
   const std::uint32_t sources = launch.call.crosses_hosts != 0 ? 1 : launch.call.tables.served_count;
+  const bool may_send = mail.may_send();
   const bool indexes = mail.block() < launch.indexers;
   std::uint32_t chunk = mail.block() - launch.indexers;
   WEFT_ROLLED
   for (std::uint32_t guest = indexes ? mail.block() : 0; guest < sources; guest += indexes ? launch.indexers : 1) {
-    state.crew.clear();
+    if (!state.crew.start(may_send)) return;
     if (indexes) {
       MoeIndexer{launch, mail, state.index, guest}.run(state.crew);
     } else {
@@ -40,7 +41,7 @@ WEFT_DEVICE inline void run_moe_dispatch(const MoeDispatchLaunch& launch, MoeDis
   Stopwatch watch{block == launch.call.last_block ? launch.call.timing : nullptr};
   const MoeMail mail{launch.call, block};
   if (block < launch.call.senders) {
-    if (mail.may_send(state.crew)) send_for_dispatch(launch, mail, state);
+    send_for_dispatch(launch, mail, state);
     if (launch.call.crosses_hosts == 0) mail.count_call();
   } else {
     mail.count_call();

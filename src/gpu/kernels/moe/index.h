@@ -15,6 +15,7 @@ struct MoeIndexState {
   static constexpr std::uint32_t segments = 8;
 
   std::uint32_t counts[segments][moe_max_keys];  ///< first within each segment, and then of those before it
+  std::uint32_t totals[moe_max_keys];
 };
 
 class MoeIndexer {
@@ -42,9 +43,11 @@ class MoeIndexer {
     if (!source_.is_sound()) crew.note_mistake();
     device::finish_accesses();
     device::barrier();
-    send_counts();
+    add_up_segments();
     device::barrier();
+    // A load would wait for earlier stores, and those queue behind the tokens. So all stores go at once.
     send_entries();
+    send_counts();
     const std::uint32_t dispatch = launch_.id_bytes == 0 ? mail_.open_handle().dispatch : 0;
     if (crosses_hosts()) size_envelopes(dispatch);
     device::finish_accesses();
@@ -105,7 +108,7 @@ class MoeIndexer {
     }
   }
 
-  WEFT_DEVICE void send_counts() const {
+  WEFT_DEVICE void add_up_segments() const {
     WEFT_ROLLED
     for (std::uint32_t key = device::thread(); key < keys_; key += moe_block_threads) {
       std::uint32_t total = 0;
@@ -115,15 +118,34 @@ class MoeIndexer {
         counts[key] = total;
         total += count;
       }
-      if (crosses_hosts()) {
-        put(&mail_.envelope(key)->tokens, std::uint64_t{total});
-        put(&mail_.envelope(key)->size, {std::uint64_t{total} * launch_.call.message_stride});
-        *device::global(mail_.words(launch_.new_handle, tables_.handle.crossed_tokens) + key) = total;
-      } else {
-        const std::uint64_t box = mail_.box(fetch(&tables_.neighbours[key / launch_.groups].out_boxes), guest_);
-        device::store(pointer_to(box + tables_.box.counts + 4 * (key % launch_.groups)), total);
+      state_.totals[key] = total;
+    }
+  }
+
+  WEFT_DEVICE void send_counts() const {
+    if (crosses_hosts()) {
+      WEFT_ROLLED
+      for (std::uint32_t host = device::thread(); host < keys_; host += moe_block_threads) {
+        const std::uint32_t total = state_.totals[host];
+        put(&mail_.envelope(host)->tokens, std::uint64_t{total});
+        put(&mail_.envelope(host)->size, {std::uint64_t{total} * launch_.call.message_stride});
+        put(mail_.words(launch_.new_handle, tables_.handle.crossed_tokens) + host, total);
+      }
+      return;
+    }
+    WEFT_ROLLED
+    for (std::uint32_t to = wave_in_block(); to < tables_.local_ranks; to += moe_block_waves) {
+      WEFT_ROLLED
+      for (std::uint32_t group = thread_in_wave(); group < launch_.groups; group += wave_threads) {
+        device::store(pointer_to(box_for(to) + tables_.box.counts + 4 * group),
+                      state_.totals[to * launch_.groups + group]);
       }
     }
+  }
+
+  /// For a whole wave.
+  [[nodiscard]] WEFT_DEVICE std::uint64_t box_for(std::uint32_t local_rank) const {
+    return mail_.box(device::constant(&tables_.neighbours[local_rank].out_boxes), guest_);
   }
 
   WEFT_DEVICE void size_envelopes(std::uint32_t dispatch) const {
@@ -152,8 +174,7 @@ class MoeIndexer {
       }
       WEFT_ROLLED
       for (std::uint32_t to = 0; to < tables_.local_ranks; ++to) {
-        const std::uint64_t box = mail_.box(device::constant(&tables_.neighbours[to].out_boxes), guest_);
-        device::store(pointer_to(box + tables_.box.entries + 4 * at), pack);
+        device::store(pointer_to(box_for(to) + tables_.box.entries + 4 * at), pack);
       }
     }
   }

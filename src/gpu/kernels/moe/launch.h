@@ -15,8 +15,8 @@ inline constexpr std::uint32_t moe_block_threads = 512;
 inline constexpr std::uint32_t moe_max_blocks = 128;
 /// The most ranks of a job, and the most slots of a host. A block counts by either in its shared memory.
 inline constexpr std::uint32_t moe_max_keys = 1024;
-/// A *chunk* is the tokens that one flag announces. It has at most 2 to this power.
-inline constexpr std::uint32_t moe_max_chunk_shift = 3;
+/// Up to so many on a rank, a call is shaped for latency.
+inline constexpr std::uint32_t moe_few_tokens = 256;
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array's members are not for device code in every toolchain
 
@@ -103,9 +103,8 @@ struct MoeHandleLayout {
 struct MoeCalls {
   std::uint64_t sent[moe_max_blocks];
   std::uint64_t received[moe_max_blocks];
-  /// Once a wait has failed, a peer may still be reading the buffer of the next turn, so no later call sends. Each call
-  /// reads the word of its own turn and writes the other, so all of its waves see the same.
-  std::uint32_t has_failed[2];
+  /// Once a wait has failed, a peer may still be reading the buffer of the next turn, so no later call sends.
+  std::uint32_t has_failed;
 };
 
 /// What all launches of a Moe share.
@@ -163,15 +162,12 @@ struct MoeLaunch {
   std::uint32_t stride;          ///< of the rows within a host
   std::uint32_t message_stride;  ///< and between hosts
   std::uint32_t least_chunk_shift;
-  std::uint32_t most_chunk_shift;
   /// The launch works on the messages between hosts, and not within this one. It then waits for nothing.
   std::uint32_t crosses_hosts;
 
-  /// A source with few tokens has small chunks, so that all blocks have work. Both ends work this out.
+  /// A *chunk* is the tokens that one flag announces: 2 to this power. Both ends work it out from the source's count.
   [[nodiscard]] constexpr std::uint32_t chunk_shift(std::uint32_t count) const {
-    std::uint32_t shift = least_chunk_shift;
-    while (shift < most_chunk_shift && count >> shift >= 1024) ++shift;
-    return shift;
+    return least_chunk_shift + (count >= 4 * moe_few_tokens ? 1 : 0);
   }
 };
 

@@ -59,15 +59,10 @@ class MoeMail {
   [[nodiscard]] WEFT_DEVICE std::uint32_t block() const { return block_; }
   [[nodiscard]] WEFT_DEVICE std::uint32_t call() const { return static_cast<std::uint32_t>(call_); }
 
-  /// For all threads. What a failed transfer or kernel has left in the messages between hosts must go no further.
-  [[nodiscard]] WEFT_DEVICE bool may_send(MoeCrew& crew) const {
-    bool has_failed = device::constant(&tables_.calls->has_failed[call() % 2]) != 0;
-    if (tables_.hosts > 1) {
-      has_failed =
-          crew.agree(has_failed || (device::thread() == 0 && device::load_relaxed(&launch_.context.status->stop) != 0));
-    }
-    if (has_failed) fail();
-    return !has_failed;
+  /// For thread 0. What a failed transfer or kernel has left in the messages between hosts must go no further.
+  [[nodiscard]] WEFT_DEVICE bool may_send() const {
+    if (device::constant(&tables_.calls->has_failed) != 0) return false;
+    return tables_.hosts == 1 || device::thread() != 0 || device::load_relaxed(&launch_.context.status->stop) == 0;
   }
 
   /// For all threads. Other calls may have more blocks, so each block also counts for some that this call lacks.
@@ -171,7 +166,7 @@ class MoeMail {
   }
 
  private:
-  WEFT_DEVICE void fail() const { *device::global(&tables_.calls->has_failed[(call() + 1) % 2]) = 1; }
+  WEFT_DEVICE void fail() const { *device::global(&tables_.calls->has_failed) = 1; }
 
   template <typename Ready>
   WEFT_DEVICE bool await_server(const MoeServer& from, const Ready& ready) const {

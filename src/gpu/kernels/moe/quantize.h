@@ -20,25 +20,31 @@ WEFT_DEVICE inline std::uint64_t quantize_pack(device::Pack pack, DataType type,
   WEFT_UNROLL
   for (const float value : values) largest = TakeLarger{}(largest, numeric::bits_of(value) & 0x7fff'ffff);
 
+  std::uint64_t codes[1];
   if (numeric::is_mx(format)) {
     const std::uint8_t scale =
         numeric::mx_block_scale(combine_threads<numeric::mx_block / 8>(largest, TakeLarger{}), format);
     reinterpret_cast<std::uint8_t*>(scales)[first / numeric::mx_block] = scale;
-    WEFT_UNROLL
-    for (float& value : values) value *= numeric::mx_inverse(scale);
-  } else {
-    const float scale =
-        numeric::float8_block_scale(combine_threads<numeric::float8_block / 8>(largest, TakeLarger{}), format);
-    scales[first / numeric::float8_block] = numeric::bits_of(scale);
-    WEFT_UNROLL
-    for (float& value : values) value /= scale;
+    format == Quantization::mxfp4 ? encode_clamped<numeric::Float4E2M1>(values, numeric::mx_inverse(scale), codes)
+                                  : encode_clamped<numeric::Float8E4M3>(values, numeric::mx_inverse(scale), codes);
+    return codes[0];
   }
 
-  std::uint64_t codes[1];
-  if (format == Quantization::mxfp4) {
-    encode_clamped<numeric::Float4E2M1>(values, 1, codes);
+  largest = combine_threads<numeric::float8_block / 8>(largest, TakeLarger{});
+  const float scale = numeric::float8_block_scale(largest, format);
+  scales[first / numeric::float8_block] = numeric::bits_of(scale);
+  const bool is_fnuz = format == Quantization::float8_e4m3_fnuz;
+  if (device::any_in_wave(largest >= numeric::float_infinity)) [[unlikely]] {
+    WEFT_UNROLL
+    for (float& value : values) value /= scale;
+    encode_float8(values, is_fnuz, codes);
   } else {
-    encode_float8(values, format == Quantization::float8_e4m3_fnuz, codes);
+    const float divisor = is_fnuz ? scale / 2 : scale;
+    const float inverse = 1 / divisor;
+    WEFT_UNROLL
+    for (float& value : values) value = numeric::quotient(value, divisor, inverse);
+    device::encode_codes(numeric::Float8E4M3{}, values, codes);
+    if (is_fnuz) codes[0] = without_negative_zeros(codes[0]);
   }
   return codes[0];
 }

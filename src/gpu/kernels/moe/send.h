@@ -43,7 +43,7 @@ class MoeSender {
         [&](std::uint32_t chunk, std::uint32_t tile) WEFT_INLINE {
           std::uint32_t token = (first + chunk * step) << shift;
           for (; tile >= tiles; tile -= tiles) ++token;
-          if (token < source_.count()) send_tile(token, tile, tile + 1 == tiles);
+          if (token < source_.count()) send_tile(crew, token, tile, tile + 1 == tiles);
         },
         [&](std::uint32_t chunk) WEFT_INLINE {
           if (launch_.call.crosses_hosts == 0) mail_.send_flags(guest_, first + chunk * step);
@@ -64,7 +64,7 @@ class MoeSender {
 
   /// The last tile takes what is left of the trailer. Loads come first, since a wait for one also waits for earlier
   /// stores.
-  WEFT_DEVICE void send_tile(std::uint32_t token, std::uint32_t tile, bool is_last) {
+  WEFT_DEVICE void send_tile(const MoeCrew& crew, std::uint32_t token, std::uint32_t tile, bool is_last) {
     const bool quantizes = format_ != Quantization::none;
     const std::uint32_t first_word = quantizes ? tile * MoeSendState::scale_words : 0;
     const std::uint32_t end_word = is_last     ? launch_.trailer_words
@@ -77,10 +77,11 @@ class MoeSender {
     const Destinations to = destinations_of(token, id);
     std::uint32_t word = load_trailer_word(to, first_word + thread_in_wave(), end_word);
     loaded.settle();
+    crew.await_turn(quantizes ? 4 : 2);
 
     if (quantizes) {
       std::uint32_t* scales = state_.scales[wave_in_block()];
-      send_quantized(loaded, at, to, scales);
+      send_quantized(loaded, tile * Tile::bytes, to, scales);
       device::sync_wave();
       if (first_word + thread_in_wave() < lesser(end_word, launch_.scale_words())) word = scales[thread_in_wave()];
     } else {
@@ -124,19 +125,28 @@ class MoeSender {
       store(value_of(device::lowest_bit(left), to.address));
   }
 
-  WEFT_DEVICE void send_quantized(Tile& tile, std::uint32_t at, const Destinations& to, std::uint32_t* scales) const {
+  WEFT_DEVICE void send_quantized(Tile& tile, std::uint32_t first_byte, const Destinations& to,
+                                  std::uint32_t* scales) const {
+    constexpr std::uint32_t sweeps = MoeSendState::sweeps;
+    std::uint64_t codes[sweeps]{};
     WEFT_ROLLED
-    for (std::uint32_t within = 0; within < Tile::bytes && at - own_pack() + within < input_bytes_;
-         within += sweep_bytes) {
-      const std::uint64_t codes =
-          quantize_pack(take_first(tile.packs), tables_.type, format_, scales, (within + own_pack()) / 2);
-      const std::uint32_t first = (at + within) / 2;
-      for_each(to, [&](std::uint64_t row) WEFT_INLINE {
-        const device::Span span{row, launch_.code_bytes};
-        format_ == Quantization::mxfp4 ? span.store(first / 2, static_cast<std::uint32_t>(codes))
-                                       : span.store(first, codes);
-      });
+    for (std::uint32_t at = 0; at < Tile::bytes; at += sweep_bytes) {
+      const device::Pack pack = take_first(tile.packs);
+      take_first(codes);
+      if (first_byte + at >= input_bytes_) continue;
+      codes[sweeps - 1] = quantize_pack(pack, tables_.type, format_, scales, (at + own_pack()) / 2);
     }
+    const std::uint32_t first = (first_byte + own_pack()) / 2;
+    const std::uint32_t bytes = launch_.code_bytes;
+    const auto store = [&]<typename Run>(Run) WEFT_INLINE {
+      for_each(to, [&](std::uint64_t row) WEFT_INLINE {
+        WEFT_UNROLL
+        for (std::uint32_t i = 0; i < sweeps; ++i) {
+          device::Span{row, bytes}.store((first / 8 + i * wave_threads) * sizeof(Run), static_cast<Run>(codes[i]));
+        }
+      });
+    };
+    format_ == Quantization::mxfp4 ? store(std::uint32_t{}) : store(std::uint64_t{});
   }
 
   /// For a whole wave. It gives nothing for the scales that the wave is to work out, or from word `end` on.
