@@ -6,6 +6,7 @@ import itertools
 import resource
 import unittest
 from datetime import timedelta
+from unittest import mock
 
 import ml_dtypes
 import numpy
@@ -27,7 +28,7 @@ from moe_reference import (
     tokens_of,
     with_gradients,
 )
-from torch.utils.checkpoint import checkpoint
+from torch.utils.checkpoint import CheckpointPolicy, checkpoint, create_selective_checkpoint_contexts
 
 from weft_ccl.torch import Moe, _moe_ops
 
@@ -189,6 +190,25 @@ class Gradients(unittest.TestCase):
         for spread in (layer, in_halves, lambda tokens: checkpoint(layer, tokens, use_reentrant=False)):
             self.assert_like_one_process(spread)
 
+    def test_a_checkpoint_does_not_stop_between_halves_that_need_no_gradient(self):
+        tokens = tokens_of(RANK, COUNTS[RANK])
+
+        def beside_dispatch(learned, out):
+            receive = MOE.dispatch_send(*tokens, out=out and torch.empty(99, HIDDEN))
+            shared = tokens.input * learned
+            receive()
+            return shared
+
+        def beside_combine(learned, out):
+            arrived = MOE.dispatch(*tokens)
+            receive = MOE.combine_send(arrived.rows, arrived.handle, out=out and torch.empty_like(tokens.input))
+            return tokens.input * learned + receive()
+
+        for spread, out in itertools.product((beside_dispatch, beside_combine), (None, True)):
+            learned = torch.ones(HIDDEN, requires_grad=True)
+            checkpoint(spread, learned, out, use_reentrant=False).sum().backward()
+            same((learned.grad, layer(tokens)), (tokens.input.sum(0), scaled_by_experts(tokens)))
+
     def test_layers_with_live_handles_share_a_moe(self):
         def twice(one):
             return lambda tokens: one(Tokens(one(tokens).clamp(-3, 3), tokens.ids.roll(1, 0), tokens.weights))
@@ -272,6 +292,34 @@ class Compiler(unittest.TestCase):
                 tokens = tokens_of(RANK, count)
                 same(with_gradients(compiled, tokens), with_gradients(scaled_by_experts, tokens))
 
+    def test_a_checkpoint_goes_around_compiled_code_or_saves_the_calls_results(self):
+        def policy(_context, operation, *_arguments, **_named):
+            return CheckpointPolicy.MUST_SAVE if operation.namespace == "weft" else CheckpointPolicy.PREFER_RECOMPUTE
+
+        def contexts():
+            return create_selective_checkpoint_contexts(policy)
+
+        def inside(tokens):
+            return checkpoint(lambda *own: in_halves(Tokens(*own)), *tokens, use_reentrant=False, context_fn=contexts)
+
+        def compiled(function):
+            return torch.compile(function, fullgraph=True, dynamic=False, backend="aot_eager")
+
+        tokens = tokens_of(RANK, COUNTS[RANK])
+        for spread in (inside, compiled(inside), lambda own: checkpoint(compiled(layer), own, use_reentrant=False)):
+            same(with_gradients(spread, tokens), with_gradients(scaled_by_experts, tokens))
+
+    def test_halves_compile_where_the_compiler_keeps_no_order(self):
+        def without_dead_code(module, _inputs):
+            module.graph.eliminate_dead_code(lambda node: node.op != "call_function")
+            module.recompile()
+            return module
+
+        tokens = tokens_of(RANK, COUNTS[RANK])
+        with mock.patch.object(_moe_ops, "ARE_ORDERED", False):
+            compiled = torch.compile(in_halves, fullgraph=True, dynamic=False, backend=without_dead_code)
+            same(with_gradients(compiled, tokens), with_gradients(scaled_by_experts, tokens))
+
     def test_inductor_keeps_the_calls_their_order_and_the_inputs_of_halves(self):
         def spread(tokens):
             NARROW.dispatch(tokens.input.detach().bfloat16(), tokens.ids)
@@ -327,6 +375,7 @@ class Errors(unittest.TestCase):
             (r"`out` must be .* \[4, 256\]", lambda: MOE.combine(arrived.rows, arrived.handle, out=input[:3])),
             ("one of this Moe's dispatches", lambda: NARROW.combine(arrived.rows.bfloat16(), arrived.handle)),
             ("experts' numbers", lambda: MOE.place([1 << 32] * 9)),
+            (r"table must be \[3, 3\] or flat", lambda: MOE.place(torch.arange(-1, 8).view(9, 1))),
         ):
             self.assertRaisesRegex(ValueError, words, call)
         for words, call in (

@@ -1,7 +1,7 @@
 """Dispatch and combine for mixture-of-experts layers. Weft sees only addresses, so the tensors are checked here."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -9,6 +9,8 @@ from torch import Tensor
 
 from . import _moe_ops as ops
 from ._moe_exchange import CODES, LAYOUTS, CombineCall, DispatchCall, DispatchResults, Exchange
+
+_Result = TypeVar("_Result")
 
 
 class MoeHandle:
@@ -41,6 +43,18 @@ def _dense(tensor: Tensor | None, dtype: torch.dtype | None = None) -> Any:
 
 def _detached(call: Sequence[Any]) -> list[Any]:
     return [each.detach() if isinstance(each, Tensor) else each for each in call]
+
+
+def _would_lose_a_send() -> bool:
+    """Unless operations are ordered, the compiler drops one that returns nothing."""
+    return not ops.ARE_ORDERED and torch.compiler.is_compiling()
+
+
+def _after_second_half(result: _Result) -> _Result:
+    """A checkpoint recomputes only up to its last saved tensor. This saves one, so it cannot stop between halves."""
+    if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+        torch.empty(0, device="cpu", requires_grad=True).sin()
+    return result
 
 
 class Moe:
@@ -99,6 +113,8 @@ class Moe:
         given = torch.as_tensor(table, device="cpu")
         if given.is_floating_point() or not torch.equal(given.int(), given):
             raise ValueError("the table must hold the experts' numbers, or -1.")
+        if given.dim() > 1 and given.shape != (self._ranks, self.slots):
+            raise ValueError(f"the table must be [{self._ranks}, {self.slots}] or flat, but is {list(given.shape)}.")
         self._exchange.place(given.flatten().tolist())
 
     def dispatch(
@@ -145,7 +161,7 @@ class Moe:
         row_capacity: int | None = None,
         out: Tensor | None = None,
     ) -> Callable[[], Dispatched]:
-        """The first half of `dispatch`. Returns the second, which must be this Moe's next call.
+        """The first half of `dispatch`. Returns the second, which must be this Moe's next call, on the same stream.
 
         Until then, the tensors must not be changed.
         """
@@ -154,9 +170,11 @@ class Moe:
         )
         if self._writes_directly(out):
             self._exchange.dispatch(call, out, "_send")
-            return lambda: self._dispatched(call, self._exchange.receive("dispatch", call))
+            return lambda: self._dispatched(call, _after_second_half(self._exchange.receive("dispatch", call)))
+        if _would_lose_a_send():
+            return lambda: self._dispatched(call, ops.dispatch(self._exchange.name, *call), out)
         ops.dispatch_send(self._exchange.name, *_detached(call))
-        return lambda: self._dispatched(call, ops.dispatch_receive(self._exchange.name, *call), out)
+        return lambda: self._dispatched(call, _after_second_half(ops.dispatch_receive(self._exchange.name, *call)), out)
 
     def combine(
         self, rows: Tensor, handle: MoeHandle, weights: Tensor | None = None, *, out: Tensor | None = None
@@ -179,9 +197,11 @@ class Moe:
         call = self._combine_call(rows, handle, weights, out)
         if self._writes_directly(out):
             self._exchange.combine(call, out, "_send")
-            return lambda: self._exchange.receive("combine", call)
+            return lambda: _after_second_half(self._exchange.receive("combine", call))
+        if _would_lose_a_send():
+            return lambda: _copied(ops.combine(self._exchange.name, *call), out)
         ops.combine_send(self._exchange.name, *_detached(call))
-        return lambda: _copied(ops.combine_receive(self._exchange.name, *call), out)
+        return lambda: _copied(_after_second_half(ops.combine_receive(self._exchange.name, *call)), out)
 
     @staticmethod
     def _writes_directly(out: Tensor | None) -> bool:

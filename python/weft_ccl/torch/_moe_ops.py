@@ -20,6 +20,8 @@ _DISPATCH = (
 _DISPATCHED = f"({', '.join(['Tensor'] * len(DispatchResults._fields))})"
 _COMBINE = "Tensor rows, Tensor? row_weights, Tensor handle, Tensor link, str layout, int alignment, bool clears"
 
+ARE_ORDERED = hasattr(torch._library.custom_ops.CustomOpDef, "register_effect")
+
 
 def _define(name: str, arguments: str, results: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     """`run` and `fake` get the exchange that the first argument names, and then the other arguments."""
@@ -31,7 +33,7 @@ def _define(name: str, arguments: str, results: str, run: Callable[..., Any], fa
     )
     operation.register_fake(lambda moe, *given: fake(exchange_named(moe), *given))
     # Other ranks count on each call, so the compiler must neither drop one whose results are unused nor swap two.
-    if hasattr(operation, "register_effect"):
+    if ARE_ORDERED:
         operation.register_effect(torch._library.effects.EffectType.ORDERED)
     return operation
 
