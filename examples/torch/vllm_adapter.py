@@ -1,7 +1,8 @@
 """vLLM's prepare and finalize steps on Weft. It has not run inside vLLM: its test plays vLLM's part.
 
-The layout "by_token" suits aiter's experts, which take vLLM's Standard format and skip the rows beyond the count.
+The layout "by_token" is only for aiter's experts, which take vLLM's Standard format and skip rows beyond the count.
 "batched" suits those that take BatchedExperts. vLLM has chosen among replicas by now, so the Moe keeps its first table.
+Tokens travel to aiter's experts as FP8 only once their `expects_unquantized_inputs` is false, as it is for MORI.
 Two microbatches at once (DBO) would each need a Moe and a dispatch of their own.
 """
 
@@ -11,14 +12,16 @@ from typing import Any
 import torch
 import vllm.model_executor.layers.fused_moe.modular_kernel as mk
 from torch import Tensor
+from vllm.model_executor.layers.fused_moe import topk_weight_and_reduce as reducers
 
-from weft_ccl.torch import Dispatched, Moe
+from weft_ccl.torch import Moe, MoeHandle
 
 FLOAT8 = {torch.float8_e4m3fn: "float8_e4m3", torch.float8_e4m3fnuz: "float8_e4m3_fnuz"}
 
 
 class WeftPrepareAndFinalize(mk.FusedMoEPrepareAndFinalizeModular):  # type: ignore[misc]
-    arrived: Dispatched
+    # vLLM has an adapter for each layer, so none may keep its rows.
+    way_back: tuple[MoeHandle, Tensor | None]
 
     def __init__(self, moe_config: Any, quant_config: Any, moe: Moe, layout: str) -> None:
         super().__init__(moe_config, quant_config)
@@ -56,6 +59,8 @@ class WeftPrepareAndFinalize(mk.FusedMoEPrepareAndFinalizeModular):  # type: ign
     ) -> Callable[[], Any]:
         if apply_router_weight_on_input:
             raise NotImplementedError("this adapter weights the experts' outputs, not their inputs.")
+        if num_experts != self.num_dispatchers() * self.moe.slots:
+            raise NotImplementedError("vLLM places experts as the Moe does only if they fill all ranks' slots.")
         quantization = "none"
         if quant_config.quant_dtype is not None and not defer_input_quant:
             if quant_config.quant_dtype not in FLOAT8 or (quant_config.block_shape or [0])[-1] != 128:
@@ -64,9 +69,15 @@ class WeftPrepareAndFinalize(mk.FusedMoEPrepareAndFinalizeModular):  # type: ign
         receive = self.moe.dispatch_send(a1, topk_ids, topk_weights, quantization=quantization, layout=self.layout)
 
         def receiver() -> Any:
-            self.arrived = got = receive()
+            got = receive()
+            self.way_back = got.handle, got.weights if self.is_batched else None
             counts = mk.ExpertTokensMetadata(expert_num_tokens=got.counts, expert_num_tokens_cpu=None)
-            return got.rows, got.scales, counts, got.slots, None if self.is_batched else got.weights
+            if self.is_batched:
+                return got.rows, got.scales, counts, None, None
+            # Some releases of aiter use -1 as an index. Its mask of experts has a last 0, which can stand for none.
+            if got.slots is not None and expert_map is not None and len(expert_map) > num_experts:
+                got.slots.masked_fill_(got.slots < 0, len(expert_map) - 1)
+            return got.rows, got.scales, counts, got.slots, got.weights
 
         return receiver
 
@@ -80,10 +91,14 @@ class WeftPrepareAndFinalize(mk.FusedMoEPrepareAndFinalizeModular):  # type: ign
         weight_and_reduce_impl: Any,
     ) -> Callable[[], Tensor]:
         # aiter has weighted and summed a rank's experts. Batched ones leave both to this step.
-        rows, weights = fused_expert_output, self.arrived.weights if self.is_batched else None
+        expected = reducers.TopKWeightAndReduceDelegate if self.is_batched else reducers.TopKWeightAndReduceNoOP
+        if not isinstance(weight_and_reduce_impl, expected):
+            raise NotImplementedError(f"the layout {self.layout!r} needs experts with {expected.__name__}.")
+        rows, (handle, weights) = fused_expert_output, self.way_back
+        del self.way_back
         if rows.data_ptr() == output.data_ptr():  # vLLM has the experts write there if the shapes happen to match
             rows = rows.clone()
-        return self.moe.combine_send(rows, self.arrived.handle, weights, out=output)
+        return self.moe.combine_send(rows, handle, weights, out=output)
 
     def prepare(self, *arguments: Any, **named: Any) -> Any:
         return self.prepare_async(*arguments, **named)()

@@ -5,6 +5,7 @@ import itertools
 import sys
 import types
 import unittest
+import weakref
 from datetime import timedelta
 from unittest import mock
 
@@ -95,13 +96,16 @@ class Prepare:
 
 
 class VllmAdapter(unittest.TestCase):
-    """The test stands in for vLLM: for the three names that the adapter imports, its caller and its experts."""
+    """The test stands in for vLLM: for the names that the adapter imports, its caller and its experts."""
 
     def setUp(self):
         vllm = mock.MagicMock()
         self.kernel = kernel = vllm.model_executor.layers.fused_moe.modular_kernel
         kernel.FusedMoEPrepareAndFinalizeModular, kernel.ExpertTokensMetadata = Prepare, types.SimpleNamespace
         kernel.FusedMoEActivationFormat = enum.Enum("Format", "Standard BatchedExperts")
+        self.reducers = {"by_token": type("NoOP", (), {}), "batched": type("Delegate", (), {})}
+        reducers = vllm.topk_weight_and_reduce
+        reducers.TopKWeightAndReduceNoOP, reducers.TopKWeightAndReduceDelegate = self.reducers.values()
         names = ("vllm", "model_executor", "layers", "fused_moe", "modular_kernel")
         with mock.patch.dict(sys.modules, {".".join(names[:count]): vllm for count in range(1, 6)}):
             self.adapter = import_file("vllm_adapter", EXAMPLES / "vllm_adapter.py").WeftPrepareAndFinalize
@@ -110,14 +114,17 @@ class VllmAdapter(unittest.TestCase):
     def test_both_formats_give_the_layers_output(self):
         moe, experts = Moe(EXPERTS, TOP_K, HIDDEN, MAX_TOKENS), torch.arange(9)[OWN]
         input, ids, weights = tokens = tokens_of(RANK, (12, 0, 7)[RANK], torch.bfloat16)
+        mask = torch.isin(torch.arange(10), experts).int()
         for layout, codes in itertools.product(("by_token", "batched"), (None, torch.float8_e4m3fnuz)):
             config = types.SimpleNamespace(quant_dtype=codes, block_shape=[128, 128])
             adapter = self.adapter(None, config, moe, layout)
-            given = input, weights, ids.to(adapter.topk_indices_dtype()), 9, None, False, config
+            given = input, weights, ids.to(adapter.topk_indices_dtype()), 9, mask, False, config
             rows, scales, meta, row_ids, row_weights = adapter.prepare(*given, defer_input_quant=False)
             self.assertEqual(rows.dtype, codes or input.dtype)
+            delivered = weakref.ref(rows)
             rows = rows.float() * (1 if codes is None else scales.repeat_interleave(128, -1))
             if adapter.activation_format == self.kernel.FusedMoEActivationFormat.Standard:
+                self.assertGreaterEqual(row_ids.min(), 0)
                 factors = (row_weights * (row_ids + 1) * torch.isin(row_ids, experts)).sum(1)
             else:
                 self.assertEqual(rows.shape[:2], (SLOTS, adapter.num_dispatchers() * adapter.max_num_tokens_per_rank()))
@@ -125,8 +132,14 @@ class VllmAdapter(unittest.TestCase):
             is_used = torch.arange(rows.size(-2)) < meta.expert_num_tokens.unsqueeze(1)
             outputs = (rows * factors.where(is_used, torch.nan).view(*rows.shape[:-1], 1)).bfloat16()
             output = torch.empty_like(input)
-            adapter.finalize(output, outputs, weights, ids, False, None)
+            for name, reducer in self.reducers.items():
+                if name != layout:
+                    with self.assertRaisesRegex(NotImplementedError, "needs experts with"):
+                        adapter.finalize(output, outputs, weights, ids, False, reducer())
+            adapter.finalize(output, outputs, weights, ids, False, self.reducers[layout]())
+            self.assertIsNone(delivered())
             same(output, scaled_by_experts(tokens))
+        self.assertRaisesRegex(NotImplementedError, "fill all ranks' slots", adapter.prepare, *given[:3], 8, *given[4:])
         config.block_shape = None
         self.assertRaisesRegex(NotImplementedError, "blocks of 128", adapter.prepare, *given)
 
