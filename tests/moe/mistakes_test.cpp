@@ -291,6 +291,19 @@ TEST_P(Mistakes, RanksThatDisagreeAboutACall) {
       names("moe_combine"));
 }
 
+// Rank 1 writes its sums where rank 0 is laying out its tokens. The calls are long, so that they overlap.
+TEST(CpuMistakes, ACombineBesideADispatchDoesNotChangeItsRouting) {
+  const MoeCase given{{.options = {.experts = 48, .top_k = 16, .hidden = 256, .max_tokens = 4096},
+                       .tokens = {4096, 0, 0},
+                       .quantization = Quantization::float8_e4m3},
+                      MoeLayout::by_token};
+  for (int trial = 0; trial < 4; ++trial) {
+    expect_failure(
+        {.ranks = 3, .hosts = "aab"}, given, [](const Scene&) {},
+        [](const Scene& scene) { scene.is(1) ? combine(scene) : dispatch(scene); }, HasSubstr("ranks disagree"));
+  }
+}
+
 TEST_P(Mistakes, AnAbortEndsACallThatWaits) {
   for (const bool in_combine : {false, true}) {
     std::barrier together{3};

@@ -46,25 +46,28 @@ Slot Dispatch::slot_of(const DispatchCall& call, std::size_t token, std::size_t 
   return static_cast<Slot>(replicas[replicas.size() == 1 ? 0 : (token + shape_.rank) % replicas.size()]);
 }
 
-/// Gives this rank's box its label and its slots.
-void Dispatch::route(const DispatchCall& call) {
-  const Box box = station_.own_box();
+/// Gives this rank's box its label, and returns the slots of its tokens. Those are in the handle.
+std::span<const Slot> Dispatch::route(const DispatchCall& call) {
+  Label& label = station_.own_box().label();
   if (call.follows_handle) {
     const Handle handle = station_.open_handle(call.handle, call.tokens);
-    box.label() = {handle.head().dispatch, handle.tokens_by_box()[0], call.signature};
-    std::ranges::copy(handle.slots(0), parcel_in(box).slots);
-    return;
+    label = {handle.head().dispatch, handle.tokens_by_box()[0], call.signature};
+    return handle.slots(0);
   }
   const auto room = static_cast<std::int64_t>(call.tokens);
   const std::int64_t count = call.token_count != nullptr ? *call.token_count : room;
   if (count < 0 || count > room) report(station_.health, Fault::bad_token_count, shape_.rank, call.tokens, count);
-  box.label() = {++dispatches_, static_cast<std::uint32_t>(count), call.signature};
-  const Parcel own = parcel_in(box);
-  for (std::size_t token = 0; token < own.tokens; ++token) {
+  const auto tokens = static_cast<std::uint32_t>(count);
+  label = {++dispatches_, tokens, call.signature};
+  const Handle handle{call.handle, station_.handles};
+  handle.tokens_by_box()[0] = tokens;
+  const std::span slots = handle.slots(0);
+  for (std::size_t token = 0; token < tokens; ++token) {
     for (std::size_t choice = 0; choice < shape_.top_k; ++choice) {
-      routes_.of_token(own.slots, token)[choice] = slot_of(call, token, choice);
+      routes_.of_token(slots.data(), token)[choice] = slot_of(call, token, choice);
     }
   }
+  return slots;
 }
 
 bool Dispatch::count_sent(std::span<const Slot> choices) {
@@ -77,9 +80,10 @@ bool Dispatch::count_sent(std::span<const Slot> choices) {
   return is_sent;
 }
 
-void Dispatch::fill_own_box(const DispatchCall& call) {
+void Dispatch::fill_own_box(const DispatchCall& call, std::span<const Slot> routing) {
   const Parcel own = parcel_in(station_.own_box());
-  const std::size_t choices = own.tokens * shape_.top_k;
+  const std::size_t choices = routing.size();
+  std::ranges::copy(routing, own.slots);
   call.weights != nullptr ? std::copy_n(call.weights, choices, own.weights) : std::fill_n(own.weights, choices, 1.0F);
   if (call.is_quantized) copy_item(own.scales, 0, call.input_scales, 0, own.tokens * scale_bytes_);
 
@@ -87,7 +91,7 @@ void Dispatch::fill_own_box(const DispatchCall& call) {
   const bool streaming = own.tokens * code_bytes_ > Station::most_cached_bytes;
   for (std::size_t token = 0; token < own.tokens; ++token) {
     own.numbers[token] = static_cast<std::uint16_t>(token);
-    const std::span slots = routes_.of_token(own.slots, token);
+    const std::span slots = routes_.of_token(routing.data(), token);
     const bool is_sent = count_sent(slots);
     const std::span input{static_cast<const std::byte*>(call.input) + token * input_bytes, input_bytes};
     std::byte* codes = own.codes + token * code_bytes_;
@@ -100,11 +104,11 @@ void Dispatch::fill_own_box(const DispatchCall& call) {
   if (streaming) host::finish_streaming();
 }
 
-void Dispatch::fill_parcels(const DispatchCall& call) {
+void Dispatch::fill_parcels(const DispatchCall& call, std::span<const Slot> routing) {
   const Parcel own = parcel_in(station_.own_box());
   const auto for_each_crossing = [&](const auto& visit) {
     for (std::size_t token = 0; token < own.tokens; ++token) {
-      for (const int host : routes_.hosts_of(routes_.of_token(own.slots, token))) {
+      for (const int host : routes_.hosts_of(routes_.of_token(routing.data(), token))) {
         if (host != routes_.host) visit(token, host, station_.crossing->box_for_host(host));
       }
     }
@@ -121,7 +125,7 @@ void Dispatch::fill_parcels(const DispatchCall& call) {
     copy_item(parcel.codes, index, codes_of(call, shape_.rank), token, code_bytes_);
     copy_item(parcel.scales, index, own.scales, token, scale_bytes_);
     copy_item(parcel.weights, index, own.weights, token, shape_.top_k * sizeof(float));
-    copy_item(parcel.slots, index, own.slots, token, shape_.top_k * sizeof(Slot));
+    copy_item(parcel.slots, index, routing.data(), token, shape_.top_k * sizeof(Slot));
     parcel.numbers[index] = own.numbers[token];
   });
 }
@@ -129,9 +133,9 @@ void Dispatch::fill_parcels(const DispatchCall& call) {
 void Dispatch::send(const DispatchCall& call) {
   code_bytes_ = call.token_code_bytes;
   scale_bytes_ = call.token_scale_bytes;
-  route(call);
-  fill_own_box(call);
-  if (station_.crossing) fill_parcels(call);
+  const std::span routing = route(call);
+  fill_own_box(call, routing);
+  if (station_.crossing) fill_parcels(call, routing);
 }
 
 void Dispatch::cross() {
@@ -139,6 +143,9 @@ void Dispatch::cross() {
   for (const int guest : routes_.guests) guest_boxes_.push_back({guest, station_.mailboxes.box_of(guest)});
   station_.crossing->trade(station_.crossing->gateways(), guest_boxes_, station_.own_box().label(),
                            code_bytes_ + scale_bytes_ + Parcel::routing_bytes(shape_));
+}
+
+void Dispatch::count_forwarded() {
   for (const auto& [guest, box] : guest_boxes_) {
     const Parcel parcel = parcel_in(box);
     for (std::size_t index = 0; index < parcel.tokens; ++index) count_sent(routes_.of_token(parcel.slots, index));
@@ -217,9 +224,9 @@ void Dispatch::deliver(const DispatchCall& call, int source, bool streaming) {
 void Dispatch::seal_handle(const DispatchCall& call) const {
   const Handle handle{call.handle, station_.handles};
   handle.head() = {.dispatch = dispatches_, .arrivals = arrivals_};
-  std::ranges::fill(handle.tokens_by_box(), 0);
-  for (std::size_t box = 0; box <= routes_.guests.size(); ++box) {
-    const Parcel parcel = parcel_in(station_.mailboxes.box_of(box == 0 ? shape_.rank : routes_.guests[box - 1]));
+  std::ranges::fill(handle.tokens_by_box().subspan(1), 0);
+  for (std::size_t box = 1; box <= routes_.guests.size(); ++box) {
+    const Parcel parcel = parcel_in(station_.mailboxes.box_of(routes_.guests[box - 1]));
     handle.tokens_by_box()[box] = static_cast<std::uint32_t>(parcel.tokens);
     std::copy_n(parcel.slots, parcel.tokens * shape_.top_k, handle.slots(box).begin());
   }

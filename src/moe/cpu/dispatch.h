@@ -15,6 +15,8 @@ class Dispatch {
   void send(const DispatchCall& call);
   /// Only in a job of several hosts, and before the post.
   void cross();
+  /// Counts the guests' tokens as sent to this host's other ranks, once those have posted.
+  void count_forwarded();
   void receive(const DispatchCall& call);
 
  private:
@@ -26,12 +28,12 @@ class Dispatch {
 
   [[nodiscard]] Parcel parcel_in(Box box) const { return {box, shape_, code_bytes_}; }
   [[nodiscard]] const std::byte* codes_of(const DispatchCall& call, int source) const;
-  void route(const DispatchCall& call);
+  std::span<const Slot> route(const DispatchCall& call);
   [[nodiscard]] Slot slot_of(const DispatchCall& call, std::size_t token, std::size_t choice) const;
   /// Returns whether the token goes to another rank of this host.
   bool count_sent(std::span<const Slot> choices);
-  void fill_own_box(const DispatchCall& call);
-  void fill_parcels(const DispatchCall& call);
+  void fill_own_box(const DispatchCall& call, std::span<const Slot> routing);
+  void fill_parcels(const DispatchCall& call, std::span<const Slot> routing);
   /// Returns the number of rows.
   std::size_t arrange_groups(const DispatchCall& call);
   void deliver(const DispatchCall& call, int source, bool streaming);

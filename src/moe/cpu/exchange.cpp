@@ -18,7 +18,8 @@ struct Steps {
     if (station.crossing && is_dispatch) dispatch.cross();
     if (station.crossing) station.mailboxes.post();
     station.mailboxes.await_neighbours();
-    if (station.crossing && !is_dispatch) combine.cross();
+    if (station.crossing) is_dispatch ? dispatch.count_forwarded() : combine.cross();
+    station.mailboxes.publish_counts();
     waited = links.waited() - waited_before;
   }
 

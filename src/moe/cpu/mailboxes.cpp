@@ -78,8 +78,13 @@ void Mailboxes::await(int neighbour) {
 
 void Mailboxes::await_neighbours() {
   for (const int neighbour : routes_.hosts.ranks_of(routes_.host)) {
+    if (neighbour != routes_.shape.rank) await(neighbour);
+  }
+}
+
+void Mailboxes::publish_counts() {
+  for (const int neighbour : routes_.hosts.ranks_of(routes_.host)) {
     if (neighbour == routes_.shape.rank) continue;
-    await(neighbour);
     backend_.bytes_sent()[neighbour] += std::exchange(sent_[routes_.hosts.local_rank_of(neighbour)], 0);
   }
 }

@@ -11,6 +11,9 @@ namespace weft::moe::cpu {
 ///
 /// Calls take turns between two sets of boxes, and so never wait for room: a rank posts a call only after it has
 /// finished with the one before, and no rank finishes a call until all have posted it.
+///
+/// A neighbour that combines while this rank dispatches writes over the boxes. So no slot in a box can be trusted
+/// before `await_neighbours` has returned.
 class Mailboxes {
  public:
   /// All ranks make theirs together.
@@ -31,8 +34,10 @@ class Mailboxes {
 
   /// Tells the host's other ranks that this one has written its part, and the label of its own box. It does not wait.
   void post();
-  /// Returns when they have all done the same, in the same call. It uses the back end's links and counters.
+  /// Returns when they have all done the same, in the same call. It uses the back end's links.
   void await_neighbours();
+  /// Adds what has been counted to the back end's counters.
+  void publish_counts();
 
  private:
   void await(int neighbour);
