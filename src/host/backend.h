@@ -25,10 +25,18 @@ class HostBackend final : public backend::Backend {
     run_now(checked);
   }
   /// Leaves the calls running. The result holds what they throw.
-  std::shared_future<void> start(backend::Submission submission) { return worker_.submit(std::move(submission)); }
+  std::shared_future<void> start(backend::Submission submission) {
+    has_started_calls_ = true;
+    return worker_.submit(std::move(submission));
+  }
 
   // For a collective that is no `plan::Call`. It may use the links and the counters in a task, or after a `drain`.
   std::shared_future<void> start_task(std::function<void()> task) { return worker_.submit({}, std::move(task)); }
+  /// Waits for the calls from `start`, which may use the application's buffers. It does not wait for tasks alone.
+  void drain_calls() {
+    if (has_started_calls_) worker_.drain();
+    has_started_calls_ = false;
+  }
   [[nodiscard]] transport::Links& links() const { return *links_; }
   [[nodiscard]] std::span<os::Counter> bytes_sent() { return bytes_sent_; }
 
@@ -87,6 +95,7 @@ class HostBackend final : public backend::Backend {
   SingleCopy single_copy_;
   ZeroCopy zero_copy_;
   Transfers transfers_;
+  bool has_started_calls_ = false;  ///< since the last `drain_calls`
   Worker worker_;
 };
 

@@ -1,6 +1,7 @@
 // Calls in other orders than one dispatch and its combine: halves, live handles, and graphs.
 
 #include <barrier>
+#include <cstring>
 #include <deque>
 #include <thread>
 
@@ -122,6 +123,56 @@ TEST_P(Sequences, AHandleIsFollowedAndCombinedAfterTheTableHasChanged) {
       }
     });
   }
+}
+
+TEST(CpuSequences, CallsReadTheirInputsAfterEarlierRequestsHaveWrittenThem) {
+  for (const char* hosts : {"aa", "ab"}) {
+    Job{.hosts = hosts}.run([](Communicator& rank) {
+      const MoeCase given{small_workload(2, 5, Routing::uniform)};
+      Moe moe{rank, given.workload.options};
+      Round round{rank, moe, given};
+      Request request;
+      // Rank 0 loses a buffer's contents, and gets them back late.
+      const auto refill = [&](const void* buffer, std::size_t bytes) {
+        void* own = const_cast<void*>(buffer);
+        std::vector<std::byte> copy(bytes);
+        if (rank.rank() == 0) {
+          rank.send(own, bytes, DataType::uint8, 1);
+          std::memset(own, 0, bytes);
+          rank.receive(own, bytes, DataType::uint8, 1, {.request = &request});
+        } else {
+          rank.receive(copy.data(), bytes, DataType::uint8, 0);
+          std::this_thread::sleep_for(20ms);
+          rank.send(copy.data(), bytes, DataType::uint8, 0);
+        }
+      };
+      refill(round.dispatch.input, 5 * given.workload.row_bytes());
+      moe.dispatch(round.dispatch);
+      refill(round.combine.rows, 5 * given.workload.row_bytes());
+      moe.combine_send(round.combine);
+      moe.combine_receive();
+      round.check(Round::both);
+    });
+  }
+}
+
+TEST(CpuSequences, SendHalvesOfTwoMoesReturnBeforeAPeerHasCalled) {
+  std::barrier first_has_called{2};
+  Job{.hosts = "ab"}.run([&](Communicator& rank) {
+    const MoeCase given{small_workload(2)};
+    Moe one{rank, given.workload.options};
+    Moe other{rank, given.workload.options};
+    Round outer{rank, one, given};
+    Round inner{rank, other, given};
+    if (rank.rank() == 1) first_has_called.arrive_and_wait();
+    one.dispatch_send(outer.dispatch);
+    other.dispatch_send(inner.dispatch);
+    if (rank.rank() == 0) first_has_called.arrive_and_wait();
+    one.dispatch_receive();
+    other.dispatch_receive();
+    outer.check(Round::dispatched);
+    inner.check(Round::dispatched);
+  });
 }
 
 TEST_P(Sequences, CallsInAGroupRunAtOnce) {

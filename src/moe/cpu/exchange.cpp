@@ -60,6 +60,8 @@ class CpuExchange final : public Exchange {
   void run(Step& step, const Call& call, Halves halves) {
     constexpr bool is_dispatch = std::is_same_v<Step, Dispatch>;
     if (sends(halves)) {
+      backend_.drain_calls();
+      station_.health.throw_if_failed();  // one of those may have left the input unwritten
       if (recorder_.times_calls()) start_ = Clock::now();
       station_.mailboxes.start_call();
       step.send(call);
