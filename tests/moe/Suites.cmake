@@ -2,10 +2,17 @@ add_library(test_moe_round STATIC moe/round.cpp)
 weft_test_options(test_moe_round)
 target_link_libraries(test_moe_round PUBLIC test_ranks weft_moe_reference)
 
-weft_test(moe LINKS test_moe_round SOURCES moe/machines_test.cpp moe/mistakes_test.cpp moe/results_test.cpp
+weft_test(moe LABEL threads LINKS test_moe_round SOURCES moe/machines_test.cpp moe/mistakes_test.cpp moe/results_test.cpp
           moe/sequences_test.cpp)
 set(slow_moe_tests Slow*:Mistakes.*/HipsimOnTwoHosts)
-set_property(TEST moe APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-${slow_moe_tests})
+if(WEFT_SANITIZE STREQUAL "thread")
+  # Only between hosts does a call use the worker's thread.
+  set(worker_tests Sequences.Halves*/Cpu:Sequences.ARankMayDestroy*/Cpu:CpuSequences.*)
+  set_property(TEST moe APPEND PROPERTY ENVIRONMENT GTEST_FILTER=${worker_tests}
+               TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/support/tsan_suppressions.txt)
+else()
+  set_property(TEST moe APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-${slow_moe_tests})
+endif()
 weft_test(moe_processes LINKS test_moe_round rccl SOURCES moe/processes_test.cpp support/processes.cpp)
 
 function(weft_slow_moe_test name filter)
