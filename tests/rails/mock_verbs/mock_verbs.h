@@ -40,6 +40,8 @@ struct Counts {
   int live_registrations = 0;
   std::uint64_t relaxed_bytes = 0;             ///< written into it, through regions with relaxed ordering
   std::uint64_t reads = 0;                     ///< made by it
+  std::uint64_t writes = 0;                    ///< made by it to other NICs, and so not those of a flush
+  std::uint64_t requests = 0;                  ///< of any kind, posted to its send queues
   std::uint64_t inline_requests = 0;           ///< sent from it
   std::vector<std::uint64_t> bytes_by_sender;  ///< written by each queue pair that it has had
   /// Written from it to other NICs: by the GPU that they were read from, and the one that they landed in.

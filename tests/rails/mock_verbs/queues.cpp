@@ -131,6 +131,7 @@ std::optional<ibv_wc_status> execute(QueuePair& pair, const Send& send) {
     std::memcpy(pointer_to(send.part.addr), pointer_to(remote.addr), bytes);
     return IBV_WC_SUCCESS;
   }
+  pair.device().counts.writes += &peer->device() != &pair.device() ? 1 : 0;
   pair.device().counts.bytes_by_sender[pair.index] += bytes;
   peer->device().counts.relaxed_bytes += is_relaxed(*region) ? bytes : 0;
   if (local != nullptr && local->gpu && region->gpu) {
@@ -184,6 +185,7 @@ int post_send(ibv_qp* on, ibv_send_wr* request, ibv_send_wr** rejected) {
     if (pair.state < IBV_QPS_RTS) return EINVAL;
     if (pair.posted - pair.retired == pair.capacity.max_send_wr) return ENOMEM;
     if (is_inline && part.length > pair.capacity.max_inline_data) return ENOMEM;
+    ++pair.device().counts.requests;
     pair.device().counts.inline_requests += is_inline ? 1 : 0;
     pair.sends.push_back({*request, part,
                           is_inline ? std::string{static_cast<char*>(pointer_to(part.addr)), part.length} : "",
