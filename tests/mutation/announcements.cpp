@@ -56,7 +56,8 @@ bool Announcements::is_announced(const wave::Place& place, const wave::Access& a
 
 void Announcements::launch_begins(std::size_t queue, const wave::Dispatch& dispatch) {
   std::erase_if(packets_, [&](const auto& entry) { return entry.second.queue == queue; });
-  sends_to_itself_[queue] = std::ranges::count(gpu::small_kernel_names, dispatch.kernel.name) > 0 ||
+  sends_to_itself_[queue] = std::ranges::count(gpu::moe_kernel_names, dispatch.kernel.name) > 0 ||
+                            std::ranges::count(gpu::small_kernel_names, dispatch.kernel.name) > 0 ||
                             std::ranges::count(gpu::small_norm_kernel_names, dispatch.kernel.name) > 0;
 }
 

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <mutex>
 
-#include "gpu/kernels/launch.h"
+#include "gpu/kernels/moe/launch.h"
 #include "hipsim/runner.h"
 #include "os/shared_library.h"
 #include "support/norm_case.h"
@@ -132,6 +132,42 @@ void many_transfers(Communicator& rank, std::byte* buffer) {
   group_end();
 }
 
+/// The third call takes the first one's buffers again. Rows are long enough for several waves, and tokens for several
+/// chunks on each block.
+void experts(Communicator& rank, std::byte* buffer) {
+  constexpr std::size_t tokens = 9;
+  constexpr std::size_t hidden = 3072;
+  constexpr int top_k = 8;
+  constexpr int slots = 40;
+  constexpr std::size_t part = 64 << 10;
+  thread_local std::optional<Moe> moe;  // its memory must last until the launches have been replayed
+  moe.emplace(rank, MoeOptions{.experts = slots * rank.size(), .top_k = top_k, .hidden = hidden, .max_tokens = tokens});
+  std::vector<std::int32_t> ids(tokens * top_k, -1);
+  for (std::size_t i = 0; i < ids.size(); i += 3)
+    ids[i] = static_cast<std::int32_t>((37 * i + 11) % slots + i % 2 * slots);
+  hip::copy(hipsim(), buffer + part, ids.data(), ids.size() * sizeof ids[0], nullptr);
+  const NormCase::Bytes values = NormCase{.hidden = tokens * hidden}.input(rank.rank());
+  hip::copy(hipsim(), buffer, values.data(), tokens * hidden * 2, nullptr);
+
+  MoeDispatch dispatch{.tokens = tokens,
+                       .input = buffer,
+                       .expert_ids = buffer + part,
+                       .row_capacity = ids.size(),
+                       .rows = buffer + 6 * part,
+                       .counts = reinterpret_cast<std::int32_t*>(buffer + 2 * part),
+                       .handle = buffer + 3 * part};
+  moe->dispatch(dispatch);
+  moe->combine({.handle = dispatch.handle,
+                .row_capacity = dispatch.row_capacity,
+                .rows = dispatch.rows,
+                .tokens = tokens,
+                .output = buffer + 4 * part});
+  dispatch.input = buffer + 4 * part;
+  dispatch.quantization = Quantization::float8_e4m3;
+  dispatch.row_scales = buffer + 5 * part;
+  moe->dispatch(dispatch);
+}
+
 Job job_of(int ranks, const char* algorithms, const char* compression = "none") {
   return {ranks, Memory::device, "", algorithms, {{"NCCL_MAX_CTAS", "2"}, {"WEFT_COMPRESS", compression}}};
 }
@@ -159,6 +195,7 @@ std::vector<Scenario> usual_scenarios() {
       {"transfers in place", job_of(2, ""), sum_then_shift, false, false, true},
       {"a group, registered", job_of(2, "two-shot"), chain, true},
       {"a group", job_of(2, "two-shot"), chain},
+      {"experts", {2, Memory::device}, experts},
       {"ring", job_of(3, "ring"), sums(1, large_bytes, DataType::int32)},
       {"many LL calls", job_of(2, ""), many_small(false)},
       {"a group of many LL calls", job_of(2, ""), many_small(true)},
@@ -183,6 +220,10 @@ std::vector<const gpu::Timing*> timings_of(const wave::Dispatch& dispatch) {
     return {argument_of<gpu::SmallLaunch>(dispatch).work.timing};
   if (std::ranges::count(gpu::small_norm_kernel_names, dispatch.kernel.name) > 0)
     return {argument_of<gpu::SmallNormLaunch>(dispatch).small.work.timing};
+  if (dispatch.kernel.name == gpu::moe_kernel_names[0])
+    return {argument_of<gpu::MoeDispatchLaunch>(dispatch).call.timing};
+  if (dispatch.kernel.name == gpu::moe_kernel_names[1])
+    return {argument_of<gpu::MoeCombineLaunch>(dispatch).call.timing};
   if (is_epilogue(dispatch)) return {};
   if (dispatch.kernel.name != gpu::group_kernel_name) return {argument_of<gpu::SoloLaunch>(dispatch).work.timing};
   const auto group = argument_of<gpu::GroupLaunch>(dispatch);

@@ -143,7 +143,7 @@ class Kernels(unittest.TestCase):
 
     COMPRESSING = ("run_compressed", "run_direct_compressed")
     SIMPLE = ("run_group", "run_direct", *COMPRESSING)
-    COMMUNICATING = (*SIMPLE, "run_ll")
+    COMMUNICATING = (*SIMPLE, "run_ll", "moe_dispatch", "moe_combine")
     PATTERNS = ("one_shot", "two_shot", "reduce_scatter", "all_gather", "all_to_all", "norm_one_shot", "norm_two_shot")
     SMALL = tuple(f"run_small_{name}" for name in PATTERNS)
     ALL = (*COMMUNICATING, *SMALL, "run_norm", "run_bias", "do_nothing")
