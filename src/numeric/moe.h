@@ -34,10 +34,14 @@ template <typename Float>
   return __builtin_fmaf(-__builtin_fmaf(estimate, scale, -element), inverse, estimate);
 }
 
-/// The E8M0 scale of an MX block, by which `mx_inverse` divides.
+/// The E8M0 scale of an MX block, by which `mx_inverse` divides. For MXFP8 it is the least that clips no element, as in
+/// aiter and DeepEP, and unlike `mx_scale`.
 constexpr std::uint8_t mx_block_scale(std::uint32_t largest_magnitude, Quantization format) {
-  return format == Quantization::mxfp4 ? rounded_mxfp4_scale(largest_magnitude)
-                                       : mx_scale<Float8E4M3>(largest_magnitude);
+  if (format == Quantization::mxfp4) return rounded_mxfp4_scale(largest_magnitude);
+  const std::uint32_t exponent = (largest_magnitude + (1U << 21) - 1) >> 23;  // 448 is 1.75 * 2^8
+  return static_cast<std::uint8_t>(largest_magnitude >= float_infinity ? mx_nan_scale
+                                   : exponent > 8                      ? exponent - 8
+                                                                       : 0);
 }
 
 }  // namespace weft::numeric

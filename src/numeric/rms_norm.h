@@ -47,7 +47,8 @@ constexpr float token_scale(std::uint32_t largest_magnitude, Quantization format
   return Native<float>::encode(scale < least ? least : scale);
 }
 
-/// A block's MXFP4 scale as in aiter. Unlike `mx_scale`, it first rounds the largest magnitude to one bit of mantissa.
+/// A block's MXFP4 scale as in aiter's Triton quantiser. Unlike `mx_scale`, it first rounds the largest magnitude to
+/// one bit of mantissa.
 constexpr std::uint8_t rounded_mxfp4_scale(std::uint32_t largest_magnitude) {
   const std::uint32_t exponent = (largest_magnitude + (1U << 21)) >> 23;
   return static_cast<std::uint8_t>(largest_magnitude >= float_infinity ? mx_nan_scale

@@ -148,13 +148,15 @@ class Quantization(unittest.TestCase):
             same(codes.view(torch.uint8), expected.view(torch.uint8).flatten(1))
 
     def test_mx_has_the_codes_of_ml_dtypes(self):
-        # MXFP4 is scaled as in aiter: a largest magnitude from 1.75 times a power of two counts as the next power.
-        formats = (("mxfp8", ml_dtypes.float8_e4m3fn, 1, 8), ("mxfp4", ml_dtypes.float4_e2m1fn, 2 / 1.75, 2))
+        # As in aiter, a largest magnitude of 1.75 times a power of two counts as the next power for MXFP4, and anything
+        # above that for MXFP8.
+        formats = (
+            ("mxfp8", ml_dtypes.float8_e4m3fn, 2 / 1.75 * (1 - 1e-9), 8),
+            ("mxfp4", ml_dtypes.float4_e2m1fn, 2 / 1.75 * (1 + 1e-9), 2),
+        )
         for name, dtype, rounding, top_exponent in formats:
             blocks, codes, scales = self.send(name)
-            exponents = ((blocks.double().abs().amax(-1) * rounding * (1 + 1e-9)).log2().floor() - top_exponent).clamp(
-                min=-127
-            )
+            exponents = ((blocks.double().abs().amax(-1) * rounding).log2().floor() - top_exponent).clamp(min=-127)
             same(torch.from_numpy(scales.numpy().view(ml_dtypes.float8_e8m0fnu).astype(float)), exponents.exp2())
             limit = float(ml_dtypes.finfo(dtype).max)
             expected = (blocks / exponents.exp2().unsqueeze(-1)).clamp(-limit, limit).numpy().astype(dtype)
