@@ -9,6 +9,17 @@
 
 namespace weft::comm {
 
+/// Lets any thread destroy a Moe, before or after its communicator, whose destruction may end in the background.
+struct MoeGuard {
+  std::mutex mutex;  ///< for `Parts::exchanges`
+  std::atomic<bool> is_closed{false};
+
+  void close() {
+    const std::scoped_lock lock{mutex};
+    is_closed = true;
+  }
+};
+
 /// What one rank of a communicator is made of. Later members use earlier ones.
 struct Parts {
   /// Starts up together with the other ranks. If that fails on any rank, it throws on all.
@@ -36,6 +47,7 @@ struct Parts {
   std::unique_ptr<gpu::GpuBackend> gpu;
   std::vector<backend::Backend*> backends;
   std::vector<std::unique_ptr<moe::Exchange>> exchanges;  ///< of each Moe so far; null once it has been destroyed
+  std::shared_ptr<MoeGuard> moe_guard = std::make_shared<MoeGuard>();
   health::Monitor monitor;
   std::optional<query::Listing> listing;  ///< from the end of start-up
 };

@@ -61,6 +61,7 @@ void Dispatcher::say_goodbye() noexcept {
 }
 
 Dispatcher::~Dispatcher() {
+  parts_.moe_guard->close();
   if (!is_drained_) {
     for (backend::Backend* each : parts_.backends) each->drain();
   }
@@ -70,7 +71,7 @@ Dispatcher::~Dispatcher() {
 }
 
 void Dispatcher::destroy(std::shared_ptr<Dispatcher> rank) {
-  rank->lifetime_.reset();
+  rank->parts_.moe_guard->close();
   Parts& parts = rank->parts_;
   if (!parts.gpu) return;
   const hip::Device device = parts.device.value();

@@ -51,8 +51,6 @@ class Dispatcher {
     if (is_inherited()) refuse_inherited();
   }
 
-  /// Expires when the destruction begins, which may end on another thread.
-  [[nodiscard]] std::weak_ptr<void> lifetime() const { return lifetime_; }
   /// Throws while the rank is suspended.
   void require_gpu_memory() const;
 
@@ -116,7 +114,6 @@ class Dispatcher {
   bool drain_gpu_briefly() noexcept;
 
   os::Origin origin_;
-  std::shared_ptr<void> lifetime_ = std::make_shared<bool>();
   int rank_;
   int size_;
   Numerics numerics_;

@@ -47,7 +47,7 @@ void run(moe::Exchange& exchange, const moe::CombineCall& call, Halves halves, v
 
 }  // namespace
 
-MoeRank::MoeRank(Dispatcher& rank, const MoeOptions& options) : rank_{rank}, lifetime_{rank.lifetime()} {
+MoeRank::MoeRank(Dispatcher& rank, const MoeOptions& options) : rank_{rank}, guard_{rank.parts().moe_guard} {
   rank.run_abortable([&] {
     Parts& parts = rank.parts();
     const bootstrap::AllGather all_gather = rank.all_gather_for(set_up_kind);
@@ -65,18 +65,21 @@ MoeRank::MoeRank(Dispatcher& rank, const MoeOptions& options) : rank_{rank}, lif
       return "";
     });
     checker_ = {set_up.shape, set_up.number, exchange->handle_bytes(), parts.device ? &*parts.device : nullptr};
-    parts.exchanges.push_back(std::move(exchange));
+    const std::scoped_lock lock{guard_->mutex};
+    exchange_ = parts.exchanges.emplace_back(std::move(exchange)).get();
   });
 }
 
 MoeRank::~MoeRank() {
-  if (!origin_.is_inherited() && !lifetime_.expired()) rank_.parts().exchanges[checker_.number].reset();
+  if (origin_.is_inherited()) return;
+  const std::scoped_lock lock{guard_->mutex};
+  if (!guard_->is_closed) rank_.parts().exchanges[checker_.number].reset();
 }
 
 moe::Exchange& MoeRank::exchange() const {
   if (origin_.is_inherited()) refuse_inherited();
-  if (lifetime_.expired()) fail(ErrorCode::invalid_usage, "the Moe's communicator has been destroyed.");
-  return *rank_.parts().exchanges[checker_.number];
+  if (guard_->is_closed) fail(ErrorCode::invalid_usage, "the Moe's communicator has been destroyed.");
+  return *exchange_;
 }
 
 void MoeRank::require_no_open_call(std::string_view function) const {
@@ -99,7 +102,12 @@ void MoeRank::place(std::span<const int> experts_by_slot) {
       fail(ErrorCode::invalid_argument, "place: ranks 0 and {} gave different tables. The old one stays.", *other);
     }
     rank_.drain();
-    own.place(placement.value());
+    try {
+      own.place(placement.value());
+    } catch (const Error& error) {
+      rank_.parts().health.report(error);  // the other ranks have the new table
+      throw;
+    }
   });
 }
 
@@ -128,8 +136,16 @@ void MoeRank::finish_call(std::string_view function, void* stream) {
     fail(ErrorCode::invalid_argument, "{0}_receive on rank {1}: no {0}_send has come before it.", function,
          rank_.rank());
   }
-  if (own.shape().on_gpu) rank_.require_gpu_memory();
-  run(own, std::get<Call>(std::exchange(open_, {})), Halves::receive, stream);
+  const Call& call = std::get<Call>(open_);
+  if (call.record.on_gpu) {
+    rank_.require_gpu_memory();
+    if (rank_.parts().gpu->is_capturing(stream) != call.record.captured) {
+      fail(ErrorCode::invalid_argument, "{}_receive on rank {}: both halves must be captured, or neither.", function,
+           rank_.rank());
+    }
+  }
+  run(own, call, Halves::receive, stream);
+  open_ = {};
 }
 
 void MoeRank::start(const MoeDispatch& given, Halves halves, void* stream) {

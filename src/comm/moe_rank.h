@@ -34,7 +34,8 @@ class MoeRank {
 
   Dispatcher& rank_;
   os::Origin origin_;
-  std::weak_ptr<void> lifetime_;  ///< of `rank_`
+  std::shared_ptr<MoeGuard> guard_;
+  moe::Exchange* exchange_ = nullptr;
   moe::CallChecker checker_{};
   std::variant<std::monostate, moe::DispatchCall, moe::CombineCall> open_;  ///< whose first half has run
 };

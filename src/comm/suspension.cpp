@@ -84,6 +84,7 @@ MemoryUse memory_use(const Parts& parts) {
   const bool can_move = parts.is_suspended ? parts.has_released_fifos : parts.gpu->can_move_fifos();
   const std::size_t pool_bytes = parts.relay_pool ? parts.relay_pool->own_bytes() : 0;
   std::size_t moe_bytes = 0;
+  const std::scoped_lock lock{parts.moe_guard->mutex};
   for (const auto& exchange : parts.exchanges)
     moe_bytes += exchange && exchange->shape().on_gpu ? exchange->memory_bytes() : 0;
   return {can_move ? fifo_bytes : 0,

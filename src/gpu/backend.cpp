@@ -275,14 +275,19 @@ void GpuBackend::launch(backend::Submission& submission) {
   order_->end(streams_);
 }
 
-void GpuBackend::launch_steps(void* stream, const std::function<void(Steps&)>& body) {
+void GpuBackend::launch_steps(void* stream, bool may_run_aside, const std::function<void(Steps&)>& body) {
   const hip::DeviceScope scope{runtime_, device_.number};
-  const std::array streams{stream_of(stream)};
+  streams_.assign(1, stream_of(stream));
+  if (may_run_aside && !is_capturing(stream)) {
+    const hip::OutsideCapture outside{runtime_};
+    if (!side_stream_) side_stream_ = hip::create_stream(runtime_);
+    streams_.push_back(side_stream_.get());
+  }
   const Proxy::Launching launching{proxy_.get()};
-  const hip::Event done = order_->begin(streams);
-  Steps steps{*this, {runtime_, kernels_, context_, streams.front(), done}, done == nullptr};
+  const hip::Event done = order_->begin(streams_);
+  Steps steps{*this, {runtime_, kernels_, context_, streams_.back(), done}, done == nullptr};
   body(steps);
-  order_->end(streams);
+  order_->end(std::span{streams_}.last(1));
 }
 
 void GpuBackend::Steps::transfer(std::vector<plan::PeerTransfer> transfers) {

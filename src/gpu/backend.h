@@ -55,7 +55,8 @@ class GpuBackend final : public backend::Backend {
     /// Null unless calls are being timed.
     [[nodiscard]] Timings* timings() const { return is_captured ? nullptr : backend.timings_.get(); }
   };
-  void launch_steps(void* stream, const std::function<void(Steps&)>& body);
+  /// They follow `stream`. If they `may_run_aside` and are not being captured, only later calls wait for them.
+  void launch_steps(void* stream, bool may_run_aside, const std::function<void(Steps&)>& body);
   [[nodiscard]] const hip::Device& device() const { return device_; }
   [[nodiscard]] const Context& context() const { return context_; }
   [[nodiscard]] const plan::Fabric& fabric() const {
@@ -131,6 +132,7 @@ class GpuBackend final : public backend::Backend {
   os::Counter copy_engine_bytes_;
   os::Counter zero_copy_bytes_;
   std::unique_ptr<Proxy> proxy_;
+  hip::Owned<hip::OpaqueStream> side_stream_;
   std::vector<hip::Stream> streams_;  ///< of the submission being launched
 };
 

@@ -23,6 +23,7 @@ std::string words_for(MoeFault::Kind kind, int reporter, int rank, int token, st
                   token, rank, value, reporter);
     case bad_handle: return text("rank {} gave a handle that no dispatch of this Moe has written.", rank);
     case other_handle: return text("ranks {} and {} gave the handles of different dispatches.", reporter, rank);
+    case missing_half: return text("rank {} began a Moe's call before the receive half of its last one had run.", rank);
     case none: break;
   }
   return text("rank {} has reported an unknown fault of a Moe.", reporter);

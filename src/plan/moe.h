@@ -35,6 +35,7 @@ struct MoeFault {
     no_row,           ///< `value` is the number of rows that the token's group or buffer has room for
     bad_handle,       ///< `rank` has a handle that no dispatch of this Moe has written
     other_handle,     ///< `rank` has the handle of another dispatch than the reporter
+    missing_half,     ///< `rank` has begun a call before the last one's receive half
   };
 
   Kind kind : 3;

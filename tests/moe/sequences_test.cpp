@@ -326,5 +326,98 @@ TEST(Streams, CallsOnSeveralKeepTheirOrderAndReturnBeforeAPeerHasCalled) {
   }
 }
 
+TEST(Streams, GoOnAfterASendHalfThoughNoPeerHasCalled) {
+  for (const char* hosts : {"aa", "ab", "aabb"}) {
+    std::barrier first_has_gone_on{std::ssize(std::string_view{hosts})};
+    gpu_job(hosts).run([&](Communicator& rank) {
+      const MoeCase given = nth_case(rank.size(), 0);
+      Moe moe{rank, given.workload.options};
+      Round round{rank, moe, given};
+      const auto stream = hip::create_stream(hipsim());
+      const auto send_first_on_rank_0 = [&](const auto& send) {
+        if (rank.rank() != 0) first_has_gone_on.arrive_and_wait();
+        send();
+        hipsim().stream_synchronize(stream.get());
+        if (rank.rank() == 0) first_has_gone_on.arrive_and_wait();
+      };
+      send_first_on_rank_0([&] { moe.dispatch_send(round.dispatch, stream.get()); });
+      moe.dispatch_receive(stream.get());
+      send_first_on_rank_0([&] { moe.combine_send(round.combine, stream.get()); });
+      moe.combine_receive(stream.get());
+      round.check(Round::both);
+    });
+  }
+}
+
+TEST(Graphs, AReceiveHalfThatIsLeftOutIsAnError) {
+  gpu_job("a").run([](Communicator& rank) {
+    const MoeCase given = nth_case(1, 0);
+    Moe moe{rank, given.workload.options};
+    Round round{rank, moe, given};
+    const auto owner = hip::create_stream(hipsim());
+    const hip::Stream stream = owner.get();
+    const auto send = hip::capture(hipsim(), stream, [&] { moe.dispatch_send(round.dispatch, stream); });
+    EXPECT_THAT(error_of(ErrorCode::invalid_argument, [&] { moe.dispatch_receive(stream); }),
+                ::testing::HasSubstr("both halves must be captured, or neither"));
+    const auto receive = hip::capture(hipsim(), stream, [&] { moe.dispatch_receive(stream); });
+    hipsim().graph_launch(send.get(), stream);
+    hipsim().stream_synchronize(stream);
+    EXPECT_THAT(eventual_failure(rank, ErrorCode::invalid_usage, [&] { moe.dispatch(round.dispatch, stream); }),
+                ::testing::HasSubstr("rank 0 began a Moe's call before the receive half of its last one had run"));
+  });
+}
+
+// The graph has queued the combine before any host can hear of the mistake.
+TEST(Graphs, ACombineAfterARowWasLostGivesNoResult) {
+  gpu_job("aaa").run([](Communicator& rank) {
+    const MoeCase given{.workload = small_workload(3, 5, Routing::one_expert)};
+    Moe moe{rank, given.workload.options};
+    Round round{rank, moe, given};
+    if (round.dispatch.row_capacity > 0) --round.dispatch.row_capacity;
+    const auto output = [&] {
+      std::vector<std::byte> bytes(round.combine.tokens * given.workload.options.hidden * 2);
+      hip::copy(hipsim(), bytes.data(), round.combine.output, bytes.size(), nullptr);
+      return bytes;
+    };
+    const std::vector<std::byte> before = output();
+    const auto stream = hip::create_stream(hipsim());
+    const auto graph = hip::capture(hipsim(), stream.get(), [&] {
+      moe.dispatch(round.dispatch, stream.get());
+      moe.combine(round.combine, stream.get());
+    });
+    rank.barrier();
+    hipsim().graph_launch(graph.get(), stream.get());
+    hipsim().stream_synchronize(stream.get());
+    EXPECT_TRUE(are_equal(output(), before));
+    eventual_failure(rank, ErrorCode::invalid_usage, [] {});
+  });
+}
+
+// With that link down, rank 0's sums from rank 1 lie on rank 2's GPU.
+TEST(Streams, AQueuedReceiveOutlastsEveryRanksMoe) {
+  std::barrier all_have_destroyed{3};
+  Job job = gpu_job("aaa");
+  job.topology = "mi300x";
+  job.settings["WEFT_LINK_DOWN"] = "0-1";
+  job.run([&](Communicator& rank) {
+    const MoeCase given = nth_case(3, 0);
+    std::optional<Moe> moe{std::in_place, rank, given.workload.options};
+    Round round{rank, *moe, given};
+    Buffer gate{rank, 4};
+    moe->dispatch(round.dispatch);
+    moe->combine_send(round.combine);
+    if (rank.rank() == 0) rank.receive(gate.data(), 1, DataType::int32, 2);
+    moe->combine_receive();
+    if (rank.rank() != 0) rank.finish();
+    moe.reset();
+    all_have_destroyed.arrive_and_wait();
+    if (rank.rank() == 2) {
+      std::this_thread::sleep_for(std::chrono::milliseconds{100});  // memory is freed in the background
+      rank.send(gate.data(), 1, DataType::int32, 0);
+    }
+    round.check(Round::both);
+  });
+}
+
 }  // namespace
 }  // namespace weft::test

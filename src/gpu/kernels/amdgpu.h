@@ -145,6 +145,12 @@ WEFT_DEVICE inline T constant(const T* at) {
   return value;
 }
 
+/// For such data that this block is about to change. The compiler could otherwise load it later, or again.
+WEFT_DEVICE inline std::uint64_t loaded_now(std::uint64_t value) {
+  asm volatile("" : "+s"(value));
+  return value;
+}
+
 namespace buffer {
 
 using Words2 = std::uint32_t __attribute__((ext_vector_type(2)));

@@ -114,6 +114,8 @@ WEFT_DEVICE inline T constant(const T* at) {
   return *at;
 }
 
+WEFT_DEVICE inline std::uint64_t loaded_now(std::uint64_t value) { return value; }
+
 class Span {
  public:
   Span() = default;

@@ -3,6 +3,7 @@
 #include <bit>
 #include <utility>
 
+#include "hip/background.h"
 #include "moe/gpu/tables.h"
 
 namespace weft::moe {
@@ -10,6 +11,8 @@ namespace {
 
 using gpu::MoeKernel;
 using Steps = gpu::GpuBackend::Steps;
+
+enum class Cargo : std::uint8_t { envelopes, tokens, sums };
 
 /// Some of a call's blocks, by their numbers.
 struct Blocks {
@@ -38,7 +41,9 @@ class Sequence {
     if (event_) timing_ = steps_.timings()->expect(*std::exchange(event_, {}), !is_last);
     launch.call.timing = is_last ? timing_.last : std::exchange(timing_.first, nullptr);
     launch.call.last_block = blocks.end - 1;
-    for (std::uint32_t& first = launch.call.first_block = blocks.first; first < blocks.end; first += most_blocks_) {
+    launch.call.is_one_half = blocks.first != 0 || blocks.end == launch.call.senders ? 1 : 0;
+    for (std::uint32_t first = blocks.first; first < blocks.end; first += most_blocks_) {
+      launch.call.first_block = first;
       steps_.launcher.launch(kernel, std::min(most_blocks_, blocks.end - first), &launch);
     }
   }
@@ -69,6 +74,17 @@ class GpuExchange final : public Exchange {
     }
   }
 
+  GpuExchange(const GpuExchange&) = delete;
+  GpuExchange& operator=(const GpuExchange&) = delete;
+  /// Freeing an inbox waits only for its own GPU, and this rank's kernels may have yet to use those of others.
+  ~GpuExchange() override {
+    const hip::Runtime& runtime = *backend_.device().runtime;
+    hip::in_background(runtime, backend_.device().number, [&runtime, held = std::move(inboxes_.memory)]() mutable {
+      static_cast<void>(runtime.tolerate(hip::wait_for_device(runtime)));
+      held.clear();
+    });
+  }
+
   [[nodiscard]] std::size_t handle_bytes() const override { return tables_.get().handle.bytes; }
   [[nodiscard]] std::size_t memory_bytes() const override {
     return tables_.bytes() + inboxes_.layout.bytes_of(inboxes_.hosts.local_rank_of(shape().rank));
@@ -82,16 +98,16 @@ class GpuExchange final : public Exchange {
 
   void dispatch(const DispatchCall& call, Halves halves, void* stream) override {
     const gpu::MoeDispatchLaunch launch = launch_for(call);
-    backend_.launch_steps(stream, [&](Steps& steps) {
+    backend_.launch_steps(stream, spans_hosts() && halves == Halves::send, [&](Steps& steps) {
       Sequence sequence{steps, call.record, halves, call.tokens * call.record.bytes(), most_blocks_};
-      if (crosses_hosts() && sends(halves)) {
+      if (spans_hosts() && sends(halves)) {
         gpu::MoeDispatchLaunch packing = launch;
         packing.call.crosses_hosts = 1;
         packing.indexers = 1;
         sequence.run(MoeKernel::dispatch, packing, {0, 1}, false);
         sequence.run(MoeKernel::dispatch, packing, {1, packing.call.senders}, false);
-        steps.transfer(messages(call.signature, true, true));
-        steps.transfer(messages(call.signature, true, false));
+        steps.transfer(messages(call.signature, Cargo::envelopes));
+        steps.transfer(messages(call.signature, Cargo::tokens));
       }
       sequence.run(MoeKernel::dispatch, launch, Blocks::of(launch.call, halves), true);
     });
@@ -99,12 +115,12 @@ class GpuExchange final : public Exchange {
 
   void combine(const CombineCall& call, Halves halves, void* stream) override {
     gpu::MoeCombineLaunch launch = launch_for(call);
-    backend_.launch_steps(stream, [&](Steps& steps) {
+    backend_.launch_steps(stream, spans_hosts() && halves == Halves::send, [&](Steps& steps) {
       Sequence sequence{steps, call.record, halves, call.tokens * call.record.bytes(), most_blocks_};
-      if (!crosses_hosts()) return sequence.run(MoeKernel::combine, launch, Blocks::of(launch.call, halves), true);
+      if (!spans_hosts()) return sequence.run(MoeKernel::combine, launch, Blocks::of(launch.call, halves), true);
       if (sends(halves)) {
         sequence.run(MoeKernel::combine, launch, Blocks::of(launch.call, Halves::both), !receives(halves));
-        steps.transfer(messages(call.signature, false, false));
+        steps.transfer(messages(call.signature, Cargo::sums));
       }
       launch.call.crosses_hosts = 1;
       if (receives(halves)) sequence.run(MoeKernel::combine, launch, Blocks::of(launch.call, Halves::receive), true);
@@ -112,7 +128,7 @@ class GpuExchange final : public Exchange {
   }
 
  private:
-  [[nodiscard]] bool crosses_hosts() const { return inboxes_.hosts.count() > 1; }
+  [[nodiscard]] bool spans_hosts() const { return inboxes_.hosts.count() > 1; }
 
   /// `bytes` is a token's length on its way.
   template <typename Call>
@@ -136,8 +152,8 @@ class GpuExchange final : public Exchange {
   [[nodiscard]] gpu::MoeDispatchLaunch launch_for(const DispatchCall& call) const {
     const bool is_by_token = call.layout == MoeLayout::by_token;
     const std::uint32_t top_k = shape().top_k;
-    const std::uint32_t trailer_words = (call.token_scale_bytes + 3) / 4 + top_k +
-                                        (is_by_token || crosses_hosts() ? top_k : 0) + (crosses_hosts() ? 1 : 0);
+    const std::uint32_t trailer_words =
+        (call.token_scale_bytes + 3) / 4 + top_k + (is_by_token || spans_hosts() ? top_k : 0) + (spans_hosts() ? 1 : 0);
     const std::uint32_t indexers = std::clamp(most_blocks_ / 8, 1U, tables_.get().served_count);
     // More senders only lengthen the queue in which flags wait, unless they have much to compute.
     const std::uint32_t eighths = call.quantizes() && call.tokens > gpu::moe_few_tokens ? 3 : 2;
@@ -177,10 +193,10 @@ class GpuExchange final : public Exchange {
             .values = call.values};
   }
 
-  /// The transfers with this rank's gateways and guests: of the tokens or their envelopes, or of the sums on the way
-  /// back.
-  [[nodiscard]] std::vector<plan::PeerTransfer> messages(std::uint32_t signature, bool go_out,
-                                                         bool are_envelopes) const {
+  /// The transfers with this rank's gateways and guests.
+  [[nodiscard]] std::vector<plan::PeerTransfer> messages(std::uint32_t signature, Cargo cargo) const {
+    const bool go_out = cargo != Cargo::sums;
+    const bool are_envelopes = cargo == Cargo::envelopes;
     const gpu::MoeTables& tables = tables_.get();
     std::vector<plan::PeerTransfer> transfers;
     const auto add = [&](bool is_sent, int peer, std::size_t message) {

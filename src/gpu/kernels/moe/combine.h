@@ -37,7 +37,7 @@ class MoeCombination {
     }
     const std::uint32_t ranks = tables_.ranks;
     const std::uint32_t step = launch_.call.senders;
-    // Where tokens are few, the last row's time counts, so two waves share each.
+    // A chunk has an item for each worker at least. Where tokens are few the last row's time counts, so it has more.
     const std::uint32_t parts =
         device::uniform((MoeCrew::workers - 1) / (ranks << shift_) + (handle_.most_tokens <= moe_few_tokens ? 2 : 1));
     crew.run(
@@ -80,7 +80,7 @@ class MoeCombination {
     }
   }
 
-  /// For all threads. Where tokens are few, several waves share each.
+  /// For all threads. Two waves share each token, or as many as give each wave two items.
   WEFT_DEVICE void receive() const {
     const std::uint32_t blocks = launch_.call.receivers;
     const std::uint32_t waves = blocks * moe_block_waves;
@@ -125,8 +125,8 @@ class MoeCombination {
       const std::uint32_t* number = words(tables_.handle.numbers) + source * tables_.max_tokens + token;
       mail_.report(plan::MoeFault::Kind::no_row, source, tables_.hosts > 1 ? fetch(number) : token,
                    static_cast<std::int32_t>(launch_.call.row_capacity));
-      crew.note_mistake();
     }
+    crew.note_mistake_if(!has_row && row != none);
     const MoeTerms terms{device::first_threads_where(has_row),
                          address_of(launch_.rows) + std::uint64_t{row} * tables_.row_bytes,
                          has_row && launch_.row_weights != nullptr ? fetch(launch_.row_weights + row) : 1};
@@ -208,11 +208,13 @@ WEFT_DEVICE inline void run_moe_combine(const MoeCombineLaunch& launch, MoeCrew&
   const std::uint32_t block = launch.call.first_block + device::block();
   Stopwatch watch{block == launch.call.last_block ? launch.call.timing : nullptr};
   const MoeMail mail{launch.call, block};
+  mail.check_halves(block < launch.call.senders);
   const MoeCombination combination{launch, mail};
   if (block < launch.call.senders) {
     combination.send(crew);
     mail.count_call();
   } else {
+    device::barrier();
     if (launch.call.crosses_hosts == 0) mail.count_call();
     combination.write_envelopes();
     combination.await_headers();

@@ -30,9 +30,11 @@ class MoeCrew {
     return device::uniform(may_start_) != 0;
   }
 
-  /// After a mistake the block withholds its flags, so that no rank takes the call to have succeeded.
-  WEFT_DEVICE void note_mistake() { has_erred_ = 1; }
-  [[nodiscard]] WEFT_DEVICE bool has_erred() const { return device::uniform(has_erred_) != 0; }
+  /// For a whole wave. After a mistake the block withholds its flags, so that no rank takes the call to have succeeded.
+  WEFT_DEVICE void note_mistake_if(bool is_mistake) {
+    if (device::any_in_wave(is_mistake)) device::store_shared(has_erred_, 1);
+  }
+  [[nodiscard]] WEFT_DEVICE bool has_erred() const { return device::load_shared_once(has_erred_) != 0; }
 
   /// For a worker, before its stores: waits until fewer than `ahead` earlier items have stores left. If all workers
   /// shared the links, all would finish together, and then leave the links idle while they load.

@@ -40,7 +40,7 @@ class MoeIndexer {
   /// For all threads.
   WEFT_DEVICE void run(MoeCrew& crew) {
     if (wave_in_block() < MoeIndexState::segments) number_segment();
-    if (!source_.is_sound()) crew.note_mistake();
+    crew.note_mistake_if(!source_.is_sound());
     device::finish_accesses();
     device::barrier();
     add_up_segments();

@@ -73,13 +73,14 @@ struct MoeBox {
   std::uint32_t bytes;
 };
 
-/// What comes before the rows that cross between two hosts. Both are transfers that are sized on the GPU.
+/// What comes before the rows that cross between two hosts. A dispatch sends it ahead of them, in a transfer of its
+/// own.
 struct MoeEnvelope {
   static constexpr std::uint64_t sent_bytes = 16;  ///< the last two words
 
-  SizeOnGpu own_size;
+  SizeOnGpu own_size;  ///< of that transfer
   std::uint64_t tokens;
-  SizeOnGpu size;
+  SizeOnGpu size;  ///< of the transfer of the rows
 };
 
 /// The start of a handle. The rest has arrays of 32-bit words at the offsets of MoeHandleLayout.
@@ -103,8 +104,10 @@ struct MoeHandleLayout {
 struct MoeCalls {
   std::uint64_t sent[moe_max_blocks];
   std::uint64_t received[moe_max_blocks];
-  /// Once a wait has failed, a peer may still be reading the buffer of the next turn, so no later call sends.
+  /// After a mistake, a later call's data may be wrong. After a failed wait, a peer may still be reading the buffer of
+  /// the next turn. So after either, nothing more is sent.
   std::uint32_t has_failed;
+  std::uint32_t is_open;  ///< a send half has run, and its receive half has not
 };
 
 /// What all launches of a Moe share.
@@ -155,6 +158,7 @@ struct MoeLaunch {
   std::uint32_t signature;
   std::uint32_t first_block;
   std::uint32_t last_block;
+  std::uint32_t is_one_half;  ///< the call's senders and receivers are launched apart
   std::uint32_t senders;
   std::uint32_t receivers;
   std::uint32_t tokens;

@@ -53,7 +53,7 @@ class MoeMail {
         counts_{block < launch.senders ? tables_.calls->sent : tables_.calls->received},
         block_{block < launch.senders ? block : block - launch.senders},
         blocks_{block < launch.senders ? launch.senders : launch.receivers},
-        call_{device::constant(counts_ + block_) + 1} {}
+        call_{device::loaded_now(device::constant(counts_ + block_)) + 1} {}
 
   /// Among the senders, or among the receivers.
   [[nodiscard]] WEFT_DEVICE std::uint32_t block() const { return block_; }
@@ -65,12 +65,18 @@ class MoeMail {
     return tables_.hosts == 1 || device::thread() != 0 || device::load_relaxed(&launch_.context.status->stop) == 0;
   }
 
-  /// For all threads. Other calls may have more blocks, so each block also counts for some that this call lacks.
+  /// For all threads, after a barrier. Other calls may have more blocks, so each block also counts for some that this
+  /// call lacks.
   WEFT_DEVICE void count_call() const {
-    device::finish_accesses();
-    device::barrier();
     const std::uint32_t word = block_ + device::thread() * blocks_;
     if (word < moe_max_blocks) *device::global(counts_ + word) = call_;
+  }
+
+  /// For all threads. Graphs of single halves can be replayed in an order that the host would have refused.
+  WEFT_DEVICE void check_halves(bool sends) const {
+    if (block_ != 0 || device::thread() != 0 || launch_.crosses_hosts != 0) return;
+    if (sends && fetch(&tables_.calls->is_open) != 0) report(plan::MoeFault::Kind::missing_half, tables_.rank);
+    if (launch_.is_one_half != 0) put(&tables_.calls->is_open, sends ? 1U : 0U);
   }
 
   // Addresses
@@ -120,6 +126,7 @@ class MoeMail {
   WEFT_DEVICE void report(plan::MoeFault::Kind kind, std::uint32_t rank, std::uint32_t token = 0,
                           std::int32_t value = 0) const {
     HostStatus* status = launch_.context.status;
+    fail();
     if (device::load_relaxed(&status->moe_fault) != 0) return;
     device::store_relaxed(&status->moe_fault,
                           __builtin_bit_cast(std::uint64_t, (plan::MoeFault{kind, rank, token, value})));
