@@ -415,6 +415,8 @@ TEST(Streams, AQueuedReceiveOutlastsEveryRanksMoe) {
       std::this_thread::sleep_for(std::chrono::milliseconds{100});  // memory is freed in the background
       rank.send(gate.data(), 1, DataType::int32, 0);
     }
+    rank.finish();
+    moe.emplace(rank, given.workload.options);  // the check asks it for a handle's size
     round.check(Round::both);
   });
 }

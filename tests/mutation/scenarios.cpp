@@ -138,7 +138,7 @@ void experts(Communicator& rank, std::byte* buffer) {
   constexpr std::size_t tokens = 9;
   constexpr std::size_t hidden = 3072;
   constexpr int top_k = 8;
-  constexpr int slots = 40;
+  constexpr int slots = 100;  // more than a wave has threads
   constexpr std::size_t part = 64 << 10;
   thread_local std::optional<Moe> moe;  // its memory must last until the launches have been replayed
   moe.emplace(rank, MoeOptions{.experts = slots * rank.size(), .top_k = top_k, .hidden = hidden, .max_tokens = tokens});

@@ -41,7 +41,6 @@ class MoeIndexer {
   WEFT_DEVICE void run(MoeCrew& crew) {
     if (wave_in_block() < MoeIndexState::segments) number_segment();
     crew.note_mistake_if(!source_.is_sound());
-    device::finish_accesses();
     device::barrier();
     add_up_segments();
     device::barrier();
