@@ -84,7 +84,7 @@ if(WEFT_GPU_TARGETS)
     set_tests_properties(small_${target} PROPERTIES LABELS slow ENVIRONMENT "NCCL_SOCKET_IFNAME=lo;HIPSIM_ARCH=${target}"
                          FAIL_REGULAR_EXPRESSION " 0 tests from")
   endforeach()
-  weft_test(processes LINKS test_ranks rccl weft_memory nlohmann_json::nlohmann_json
+  weft_test(processes LABEL slow LINKS test_ranks rccl weft_memory nlohmann_json::nlohmann_json
             SOURCES comm/descriptors_test.cpp comm/fork_test.cpp comm/full_disk_test.cpp comm/processes_test.cpp
                     comm/reused_addresses_test.cpp support/processes.cpp)
   set(slow_tests *Past4GiB*:*Of1024*:*StoppedRank*)
@@ -114,9 +114,8 @@ if(WEFT_GPU_TARGETS)
   weft_test_options(fault_trials)
   target_link_libraries(fault_trials PRIVATE rccl weft_hip test_environment)
   add_dependencies(cpp_tests fault_trials)
-  add_dependencies(quick_tests fault_trials)
   add_test(NAME faults COMMAND fault_trials 60)
-  set_tests_properties(faults PROPERTIES ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
+  set_tests_properties(faults PROPERTIES LABELS slow ENVIRONMENT NCCL_SOCKET_IFNAME=lo)
   if(NOT WEFT_SANITIZE)
     add_test(NAME more_faults COMMAND fault_trials 120 60)
     set_tests_properties(more_faults PROPERTIES LABELS slow ENVIRONMENT NCCL_SOCKET_IFNAME=lo)

@@ -13,7 +13,7 @@ if(WEFT_SANITIZE STREQUAL "thread")
 else()
   set_property(TEST moe APPEND PROPERTY ENVIRONMENT GTEST_FILTER=-${slow_moe_tests})
 endif()
-weft_test(moe_processes LINKS test_moe_round rccl SOURCES moe/processes_test.cpp support/processes.cpp)
+weft_test(moe_processes LABEL slow LINKS test_moe_round rccl SOURCES moe/processes_test.cpp support/processes.cpp)
 
 function(weft_slow_moe_test name filter)
   add_test(NAME ${name} COMMAND moe_tests --gtest_brief=1 --gtest_filter=${filter})

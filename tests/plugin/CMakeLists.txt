@@ -5,7 +5,7 @@ target_include_directories(stand_in PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(stand_in PUBLIC PkgConfig::fabric)
 target_precompile_headers(stand_in REUSE_FROM weft_standard_headers)
 
-weft_test(plugin LINKS test_ranks rccl weft_transport
+weft_test(plugin LABEL slow LINKS test_ranks rccl weft_transport
           SOURCES jobs_test.cpp loader_test.cpp rail_test.cpp stand_ins.cpp ../support/processes.cpp)
 target_include_directories(plugin_tests PRIVATE ..)
 target_compile_definitions(plugin_tests PRIVATE STAND_INS="${CMAKE_CURRENT_BINARY_DIR}")

@@ -10,7 +10,7 @@ add_library(mock_dmabuf MODULE mock_verbs/dmabuf.cpp)
 target_link_options(mock_dmabuf PRIVATE LINKER:-soname,libhsa-runtime64.so.1)
 set_target_properties(mock_dmabuf PROPERTIES NO_SONAME ON LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
-weft_test(rails LINKS test_moe_round weft_bootstrap mock_verbs
+weft_test(rails LABEL slow LINKS test_moe_round weft_bootstrap mock_verbs
           SOURCES cluster.cpp connections_test.cpp in_place_test.cpp matching_test.cpp moe_test.cpp nics_test.cpp
                   relay_test.cpp vetting_test.cpp)
 target_compile_definitions(rails_tests PRIVATE MOCK_DMABUF_PATH="$<TARGET_FILE:mock_dmabuf>")
