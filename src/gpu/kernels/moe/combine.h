@@ -208,7 +208,6 @@ WEFT_DEVICE inline void run_moe_combine(const MoeCombineLaunch& launch, MoeCrew&
   const std::uint32_t block = launch.call.first_block + device::block();
   Stopwatch watch{block == launch.call.last_block ? launch.call.timing : nullptr};
   const MoeMail mail{launch.call, block};
-  mail.check_halves(block < launch.call.senders);
   const MoeCombination combination{launch, mail};
   if (block < launch.call.senders) {
     combination.send(crew);
@@ -220,6 +219,7 @@ WEFT_DEVICE inline void run_moe_combine(const MoeCombineLaunch& launch, MoeCrew&
     combination.await_headers();
     if (combination.is_sound()) combination.receive();
   }
+  mail.check_halves(block < launch.call.senders);
   if (device::thread() == 0) watch.stop();
 }
 

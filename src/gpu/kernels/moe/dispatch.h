@@ -40,7 +40,6 @@ WEFT_DEVICE inline void run_moe_dispatch(const MoeDispatchLaunch& launch, MoeDis
   const std::uint32_t block = launch.call.first_block + device::block();
   Stopwatch watch{block == launch.call.last_block ? launch.call.timing : nullptr};
   const MoeMail mail{launch.call, block};
-  mail.check_halves(block < launch.call.senders);
   if (block < launch.call.senders) {
     send_for_dispatch(launch, mail, state);
     if (launch.call.crosses_hosts == 0) mail.count_call();
@@ -51,6 +50,7 @@ WEFT_DEVICE inline void run_moe_dispatch(const MoeDispatchLaunch& launch, MoeDis
     mail.count_call();
     delivery.run();
   }
+  mail.check_halves(block < launch.call.senders);
   if (device::thread() == 0) watch.stop();
 }
 

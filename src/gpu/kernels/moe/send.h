@@ -77,7 +77,8 @@ class MoeSender {
     const Destinations to = destinations_of(token, id);
     std::uint32_t word = load_trailer_word(to, first_word + thread_in_wave(), end_word);
     loaded.settle();
-    crew.await_turn(quantizes ? 4 : 2);
+    // Those that quantise have most of their work still to do. Few tokens end sooner if they go strictly in order.
+    crew.await_turn(quantizes ? 4 : source_.count() > moe_few_tokens ? 2 : 1);
 
     if (quantizes) {
       std::uint32_t* scales = state_.scales[wave_in_block()];
