@@ -297,7 +297,9 @@ TEST_P(NormCalls, WithBadArgumentsAreRefusedAndChangeNothing) {
     EXPECT_THAT(refusal({.weight = weight, .residual = spare, .residual_output = spare + 2}),
                 HasSubstr("residual output overlaps the residual"));
     EXPECT_THAT(refusal({.weight = weight, .quantized = spare}), HasSubstr("none is chosen"));
-    EXPECT_THAT(refusal({.weight = weight, .quantization = Quantization{4}}), HasSubstr("unknown quantization 4"));
+    EXPECT_THAT(refusal({.weight = weight, .quantization = Quantization{5}}), HasSubstr("unknown quantization 5"));
+    EXPECT_THAT(refusal({.weight = weight, .quantization = Quantization::mxfp8}),
+                HasSubstr("a norm cannot give MXFP8"));
     EXPECT_THAT(refusal({.weight = weight, .quantization = float8_e4m3}), HasSubstr("quantized output is null"));
     EXPECT_THAT(refusal({.weight = weight, .quantization = float8_e4m3, .quantized = spare}), HasSubstr("either"));
     EXPECT_THAT(refusal({.weight = weight, .quantization = float8_e4m3, .quantized = spare, .scales = spare + 127}),
