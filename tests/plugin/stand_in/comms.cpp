@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
+#include <mutex>
 #include <stdexcept>
 
 #include "hip/abi.h"
@@ -9,6 +11,8 @@
 extern "C" {
 int hipPointerGetAttributes(weft::hip::PointerAttributes* attributes, const void* address);
 int hipStreamCreateWithPriority(void** stream, unsigned flags, int priority);
+int hipGetDevice(int* device);
+int hipSetDevice(int device);
 int hipMalloc(void** address, std::size_t bytes);
 int hipFree(void* address);
 int hipMemcpy(void* to, const void* from, std::size_t bytes, int kind);
@@ -26,12 +30,29 @@ bool is_gpu_memory(const void* address) {
   return hipPointerGetAttributes(&attributes, address) == 0 && attributes.type == device_type;
 }
 
-/// Plays a NIC's access to a GPU. One side is pageable memory, so the copy has ended on return. With a priority of its
-/// own, it never waits behind a kernel.
+/// A stream of the GPU that has `memory`, whichever is current on this thread. With a priority of its own, it never
+/// waits behind a kernel. A copy on another GPU's stream would move to the null stream, and wait there.
+void* stream_for(const void* memory) {
+  static std::mutex mutex;
+  static std::map<int, void*> streams;
+  weft::hip::PointerAttributes owner{};
+  if (hipPointerGetAttributes(&owner, memory) != 0 || owner.device < 0) return nullptr;
+  const std::scoped_lock lock{mutex};
+  void*& stream = streams[owner.device];
+  if (stream != nullptr) return stream;
+  int current = 0;
+  hipGetDevice(&current);
+  hipSetDevice(owner.device);
+  hipStreamCreateWithPriority(&stream, 1, -1);
+  hipSetDevice(current);
+  return stream;
+}
+
+/// Plays a NIC's access to a GPU. One side is pageable memory, so the copy has ended on return.
 void transfer(void* to, const void* from, std::size_t bytes) {
-  static void* stream = nullptr;
-  const bool has_stream = stream != nullptr || hipStreamCreateWithPriority(&stream, 1, -1) == 0;
-  require(has_stream && hipMemcpyAsync(to, from, bytes, weft::hip::memcpy_default, stream) == 0,
+  void* stream = stream_for(from);
+  if (stream == nullptr) stream = stream_for(to);
+  require(stream != nullptr && hipMemcpyAsync(to, from, bytes, weft::hip::memcpy_default, stream) == 0,
           "GPU memory was freed while it was registered");
 }
 
