@@ -37,7 +37,7 @@ weft::DataType data_type(const ncclDataType_t& given) {
 template <typename Struct>
 const Struct& initialized(const Struct* given, const char* name, const char* initializer) {
   if (required(given, name).size < sizeof(Struct))
-    refuse(std::string{name} + " was not set up with " + initializer + ".");
+    refuse(std::string{name}.append(" was not set up with ").append(initializer).append("."));
   return *given;
 }
 
